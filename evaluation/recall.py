@@ -1,0 +1,31 @@
+"""The half-and-half recall check (the paper's section 3.4, "When to Update")."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .metrics import Labels, recall_by_class
+
+
+@dataclass(frozen=True)
+class RecallCheck:
+    """`missed` holds, for each class with misses, their positions among the images that were checked."""
+
+    recall: dict[str, float] = field(default_factory=dict)
+    missed: dict[str, list[int]] = field(default_factory=dict)
+
+    def forgotten(self, threshold: float) -> list[str]:
+        """The classes whose recall is below the threshold: worst first, and the older first among equals."""
+        return sorted((name for name in self.recall if self.recall[name] < threshold), key=self.recall.__getitem__)
+
+
+def check_recall(
+    predict: Callable[[NDArray[np.uint8]], Labels], images: NDArray[np.uint8], labels: Labels, classes: Sequence[str]
+) -> RecallCheck:
+    predicted = predict(images)
+    missed: dict[str, list[int]] = {}
+    for position in np.flatnonzero(predicted != labels).tolist():
+        missed.setdefault(classes[labels[position]], []).append(position)
+    return RecallCheck(recall_by_class(predicted, labels, classes), missed)

@@ -1,0 +1,54 @@
+"""The order in which classes are taught, and their division into tasks."""
+
+import csv
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+
+from ..memory.errors import InputError, name_some
+from .settings import Settings, read_text
+
+
+def divide_into_tasks(classes: Collection[str], settings: Settings) -> list[list[str]]:
+    """Tasks of equal size. Where the classes don't divide evenly, the first tasks get one more."""
+    if settings.tasks > len(classes):
+        raise InputError(
+            f"{settings.tasks} tasks need at least as many classes, and the data has {len(classes)}: "
+            f"give --tasks {len(classes)} or fewer"
+        )
+    if settings.class_order:
+        order = read_class_order(settings.class_order, classes)
+    else:
+        # NumPy promises that RandomState's stream never changes, and other tools order their classes with it.
+        names = sorted(classes)
+        order = [names[i] for i in np.random.RandomState(settings.seed).permutation(len(names))]
+    return [[order[i] for i in task] for task in np.array_split(np.arange(len(order)), settings.tasks)]
+
+
+def read_class_order(path: Path, classes: Collection[str]) -> list[str]:
+    """Names one to a line, or separated by commas, semicolons or tabs. Letter case matters only if it has to."""
+    folded = Counter(name.casefold() for name in classes)
+    known = {name.casefold(): name for name in classes if folded[name.casefold()] == 1} | {n: n for n in classes}
+
+    def find(typed: str) -> str | None:
+        return known.get(typed.strip()) or known.get(typed.strip().casefold())
+
+    order = []
+    for number, line in enumerate(unicodedata.normalize("NFC", read_text(path)).splitlines(), 1):
+        if line.lstrip().startswith("#") and not find(line):
+            continue
+        separator = match.group() if (match := re.search(r"[\t;]", line)) else ","
+        cells = [line] if find(line) else next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        for cell in filter(str.strip, cells):
+            if not (name := find(cell)):
+                raise InputError(f"{path}, line {number}: the data has no class {cell.strip()!r}")
+            order.append(name)
+    if repeated := [name for name, count in Counter(order).items() if count > 1]:
+        raise InputError(f"{path} names {name_some(repeated)} more than once")
+    if missing := sorted(set(classes) - set(order)):
+        raise InputError(f"{path} must name every class, and lacks {name_some(missing)}")
+    return order

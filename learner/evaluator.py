@@ -1,0 +1,36 @@
+"""Hands a learner's snapshots to the recall check and to test scoring."""
+
+import numpy as np
+
+from ..evaluation import RecallCheck, Score, check_recall, score
+from ..evaluation.metrics import Labels
+from ..memory import Memory
+from ..memory.records import Pixels
+from .checkpoint import Checkpoint, load_snapshot
+from .hardware import Hardware
+from .network import Frozen, nearest_mean, top_class
+from .plan import Plan
+
+
+class Evaluator:
+    def __init__(self, plan: Plan, memory: Memory) -> None:
+        self._plan, self._memory = plan, memory
+        self._hardware = Hardware.claim(plan.settings.device, plan.threads)
+
+    def check(self, snapshot: bytes, images: Pixels, labels: Labels) -> RecallCheck:
+        model = Frozen(load_snapshot(snapshot, self._plan.backbone), self._hardware)
+        return check_recall(model.predict, images, labels, self._plan.classes)
+
+    def score(self, task: int, content: bytes, scoring_key: str) -> Score:
+        """CNN and NME accuracy of a task's checkpoint, on all classes taught by then."""
+        checkpoint = Checkpoint.from_bytes(content, self._plan.backbone)
+        model = Frozen(checkpoint.network, self._hardware)
+        classes = self._plan.classes_after(task)
+        labels, cnn, nme = [], [], []
+        for label, name in enumerate(classes):
+            if samples := self._memory.scoring_images(self._plan.run, scoring_key, name):
+                features = model.features(samples.pixels(self._plan.image_size), self._plan.flip_average)
+                labels.append(np.full(len(samples), label))
+                cnn.append(top_class(model.logits(features)))
+                nme.append(nearest_mean(features, checkpoint.means))
+        return score({"cnn": np.concatenate(cnn), "nme": np.concatenate(nme)}, np.concatenate(labels), classes)

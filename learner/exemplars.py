@@ -1,0 +1,69 @@
+"""The working memory: a few images of each old class (the paper's section 3.3)."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from ..memory import Samples
+from ..memory.records import Ids, Pixels
+
+
+@dataclass(frozen=True)
+class Images:
+    """Decoded images of one class, with their ids in the long-term memory."""
+
+    ids: Ids
+    pixels: Pixels
+
+    @classmethod
+    def decode(cls, samples: Samples, size: int) -> Self:
+        return cls(samples.ids, samples.pixels(size))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, positions: NDArray[np.int64]) -> "Images":
+        return Images(self.ids[positions], self.pixels[positions])
+
+
+ByClass = dict[str, Images]
+
+
+def split_in_half(exemplars: ByClass, seed: int) -> tuple[ByClass, ByClass]:
+    """Each class's training half and held-out half. An odd exemplar goes to training."""
+    random = np.random.default_rng(seed)
+    training, held_out = {}, {}
+    for name, images in exemplars.items():
+        order = random.permutation(len(images))
+        held_out[name], training[name] = images[order[: len(order) // 2]], images[order[len(order) // 2 :]]
+    return training, held_out
+
+
+def stack(by_class: ByClass, classes: Iterable[str]) -> tuple[Pixels, NDArray[np.int64]]:
+    """All the images as one array, and their labels: each class's position in `classes`."""
+    label_of = {name: label for label, name in enumerate(classes)}
+    labels = np.repeat([label_of[name] for name in by_class], [len(images) for images in by_class.values()])
+    return np.concatenate([images.pixels for images in by_class.values()]), labels
+
+
+def herd(features: Tensor, count: int) -> NDArray[np.int64]:
+    """Positions of `count` images, each chosen to bring the mean of those chosen nearest to the mean of all."""
+    features = functional.normalize(features.cpu().double())
+    mean = features.mean(0)
+    shortfall = torch.zeros_like(mean)
+    # The nearest point to a target has the largest dot product less half its squared length.
+    penalty = features.square().sum(1) / 2
+    chosen = []
+    for _ in range(min(count, len(features))):
+        shortfall += mean
+        best = int((features @ shortfall - penalty).argmax())
+        shortfall -= features[best]
+        penalty[best] = torch.inf
+        chosen.append(best)
+    return np.array(chosen, np.int64)

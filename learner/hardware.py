@@ -1,0 +1,44 @@
+"""The device that computes, and the number format that is fastest on it."""
+
+import ctypes
+import platform
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+
+from ..memory import InputError
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype
+
+    @classmethod
+    def claim(cls, device: str, threads: int) -> Self:
+        """Set this process up to compute on `device` ('auto', 'cpu' or 'cuda') with `threads` threads."""
+        torch.set_num_threads(threads)
+        if device != "cpu" and torch.cuda.is_available():
+            torch.backends.cudnn.benchmark = True
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+            return cls(torch.device("cuda"), torch.bfloat16 if native else torch.float32)
+        if device == "cuda":
+            raise InputError("--device cuda was given, but torch finds no CUDA device")
+        _keep_freed_memory()
+        native = torch.cpu._is_avx512_bf16_supported()  # emulated bfloat16 is slower than float32
+        return cls(torch.device("cpu"), torch.bfloat16 if native else torch.float32)
+
+    def autocast(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning each step's activations to the kernel, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, 1 << 30)

@@ -1,0 +1,92 @@
+"""The model: a backbone, and a normalised classifier that grows with each task."""
+
+import copy
+from collections.abc import Mapping
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..evaluation.metrics import Labels
+from ..memory.records import Pixels
+from .backbones import BACKBONES, Unit
+from .batches import as_input
+from .hardware import Hardware
+
+PIXELS_PER_BATCH = {"cpu": 128 * 32 * 32, "cuda": 4096 * 32 * 32}
+
+
+class Network(nn.Module):
+    def __init__(self, backbone: str, seed: int = 0) -> None:
+        super().__init__()
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.backbone = BACKBONES[backbone]()
+        self.class_weights = nn.Parameter(torch.empty(0, self.backbone.width))
+
+    @classmethod
+    def with_weights(cls, backbone: str, weights: Mapping[str, Tensor]) -> Self:
+        network = cls(backbone)
+        network.grow(len(weights["class_weights"]), seed=0)
+        network.load_state_dict(weights)
+        return network
+
+    def grow(self, classes: int, seed: int) -> None:
+        """Add weight vectors for new classes. All get unit length, so that all turn at the same rate."""
+        new = torch.randn(classes, self.backbone.width, generator=torch.Generator().manual_seed(seed))
+        old = self.class_weights.detach()
+        self.class_weights = nn.Parameter(functional.normalize(torch.cat([old, new.to(old.device)])))
+
+    def place(self, hardware: Hardware) -> Self:
+        return self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def logits(self, features: Tensor) -> Tensor:
+        """Normalised weight vectors times unnormalised features, with no bias, in float32."""
+        return features.float() @ functional.normalize(self.class_weights).T
+
+
+class Frozen:
+    """A copy of a network that only infers. An image's result never depends on the others in its batch."""
+
+    def __init__(self, network: Network, hardware: Hardware) -> None:
+        self._hardware = hardware
+        self._network = copy.deepcopy(network).eval().requires_grad_(False)
+        for unit in [module for module in self._network.modules() if isinstance(module, Unit)]:
+            unit.fold()
+            unit.conv.to(hardware.dtype)
+        self._network.place(hardware)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """The logits of a batch that is already a network's input."""
+        return self.logits(self._network.backbone(images))
+
+    def logits(self, features: Tensor) -> Tensor:
+        return self._network.logits(features)
+
+    def features(self, pixels: Pixels, flip_average: bool = False) -> Tensor:
+        device, dtype = self._hardware.device, self._hardware.dtype
+        size = max(1, PIXELS_PER_BATCH[device.type] // (pixels.shape[1] * pixels.shape[2]))
+        parts = []
+        for start in range(0, len(pixels), size):
+            batch = torch.tensor(pixels[start : start + size], device=device)
+            views = [batch, batch.flip(2)] if flip_average else [batch]
+            parts.append(torch.stack([self._network.backbone(as_input(v, dtype)).float() for v in views]).mean(0))
+        return torch.cat(parts)
+
+    def predict(self, pixels: Pixels) -> Labels:
+        return top_class(self.logits(self.features(pixels)))
+
+
+def class_mean(features: Tensor) -> Tensor:
+    """The direction of the mean of L2-normalised features."""
+    return functional.normalize(functional.normalize(features).mean(0), dim=0)
+
+
+def nearest_mean(features: Tensor, means: Tensor) -> Labels:
+    """NME inference. The means have unit length, so the nearest is the one with the largest dot product."""
+    return top_class(features @ means.to(features.device).T)
+
+
+def top_class(scores: Tensor) -> Labels:
+    return scores.argmax(1).cpu().numpy()

@@ -1,0 +1,43 @@
+"""Recipes: a backbone, an optimiser and a schedule that go together."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Unless --epochs is given, they are raised until an average task has `least_steps` steps."""
+
+    settings: dict[str, Any]
+    least_steps: int = 0
+
+
+RECIPES = {
+    "fast": Recipe(
+        {
+            "backbone": "convnet",
+            "optimizer": "muon",
+            "epochs": 14,
+            "batch_size": 128,
+            "learning_rate": 0.01,
+            "weight_decay": 0.05,
+            "warmup": 0.15,
+            "shift": 0.0625,
+            "flip_average": True,
+        },
+        least_steps=100,
+    ),
+    "paper": Recipe(
+        {
+            "backbone": "resnet32",
+            "optimizer": "adam",
+            "epochs": 70,
+            "batch_size": 128,
+            "learning_rate": 0.001,
+            "weight_decay": 0.0,
+            "warmup": 0.0,
+            "shift": 0.125,
+            "flip_average": False,
+        }
+    ),
+}

@@ -1,0 +1,134 @@
+"""The settings of a run: at once its flags, its TOML file and the record in its results."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from ..memory import InputError
+from .recipes import RECIPES
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    method: Literal["amu"] = "amu"
+    """The objective and its own update policy."""
+    update: Literal["recall", "none"] = "recall"
+    """`recall` checks old classes and swaps the forgotten ones; `none` trains on all exemplars and keeps them."""
+    recipe: Literal["fast", "paper"] = "fast"
+    """Backbone, optimiser and schedule. Each part is also a setting of its own."""
+    tasks: int = Field(10, ge=1)
+    """How many tasks the classes are divided into."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Fixes the class order and every other random choice."""
+    class_order: Path | None = None
+    """A text file of all class names, one to a line, in the order to teach them."""
+    exemplars: int = Field(50, ge=1, le=1_000_000)
+    """Images of each old class in the working memory."""
+    threshold: float = Field(0.7, ge=0, le=1)
+    """A class whose checked recall is below this is swapped."""
+    access_limit: int | None = Field(None, ge=0, lt=2**63)
+    """Most classes drawn from the long-term memory in one task. Default: none."""
+    sample_budget: int | None = Field(None, ge=0, lt=2**63)
+    """Most samples drawn from the long-term memory in one task. Default: none."""
+    validation: float | None = Field(None, gt=0, lt=1)
+    """Score on this share of the training images in place of the test images, for tuning."""
+    image_size: int | None = Field(None, ge=16, le=512)
+    """Side in pixels that images are scaled and cropped to. Default: from the data and the backbone."""
+    augment: Literal["crop-flip", "crop", "none"] = "crop-flip"
+    """Random shifts and mirroring of training images."""
+
+    backbone: Literal["convnet", "resnet32"] | None = None
+    """The feature extractor. Default: the recipe's."""
+    optimizer: Literal["muon", "adam"] | None = None
+    """Default: the recipe's."""
+    epochs: int | None = Field(None, ge=1, le=100_000)
+    """Passes over each task's images. Default: the recipe's."""
+    batch_size: int | None = Field(None, ge=2, le=65_536)
+    """Default: the recipe's."""
+    learning_rate: float | None = Field(None, gt=0)
+    """The peak rate. Default: the recipe's."""
+    weight_decay: float | None = Field(None, ge=0)
+    """Decoupled from the gradient. Default: the recipe's."""
+    warmup: float | None = Field(None, ge=0, lt=1)
+    """Share of a task's steps over which the rate rises; it then falls linearly to zero. Default: the recipe's."""
+    shift: float | None = Field(None, ge=0, le=0.5)
+    """Largest shift of a random crop, as a share of the image's side. Default: the recipe's."""
+    flip_average: bool | None = None
+    """Score images and class means together with their mirror images, if training flips. Default: the recipe's."""
+
+    threads: int | None = Field(None, ge=1)
+    """The learner's compute threads. Default: the cores that this process may use, up to 16."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes CUDA if there is one."""
+    in_process: bool = False
+    """Run in this process, without Ray."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Take dashes for underscores, any letter case, and the word 'none' for no limit."""
+        values = {}
+        for key, value in given.items():
+            name = key.strip().lower().replace("-", "_")
+            if name in values:
+                raise ValueError(f"{flag(name)} is given twice")
+            if isinstance(value, str) and name != "class_order":
+                value = value.strip().lower()
+                if value == "none" and name in cls.model_fields and cls.model_fields[name].default is None:
+                    value = None
+            values[name] = value
+        return values
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any], where: str = "") -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise InputError(where + explain(error)) from error
+
+    @classmethod
+    def from_toml(cls, path: Path) -> Self:
+        try:
+            values = tomllib.loads(read_text(path))
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"{path} is not valid TOML: {error}") from error
+        settings = cls.checked(values, f"{path}: ")
+        if settings.class_order:
+            return settings.model_copy(update={"class_order": path.parent / settings.class_order})
+        return settings
+
+    def overridden_by(self, other: "Settings") -> Self:
+        return self.model_copy(update=other.model_dump(exclude_unset=True))
+
+    def with_recipe(self) -> Self:
+        """These settings, with the recipe's values wherever none was given."""
+        recipe = RECIPES[self.recipe].settings
+        return self.model_copy(update={name: value for name, value in recipe.items() if getattr(self, name) is None})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def explain(error: ValidationError) -> str:
+    """The first problem with some settings, in one line."""
+    problem = error.errors()[0]
+    if not problem["loc"]:
+        return problem["msg"]
+    name = flag(str(problem["loc"][0]))
+    if problem["type"] == "extra_forbidden":
+        return f"there is no setting {name}; 'amu run --help' lists them"
+    return f"{name} can't be {problem['input']!r}: {problem['msg'][0].lower()}{problem['msg'][1:]}"
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    except OSError as error:
+        raise InputError(f"can't read {path}: {error.strerror}") from error

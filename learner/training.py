@@ -1,0 +1,70 @@
+"""The one training loop."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from ..memory import InputError
+from .batches import Batches
+from .exemplars import ByClass, stack
+from .hardware import Hardware
+from .network import Frozen, Network
+from .objective import amu_loss
+from .optimizers import Optimizer
+from .randomness import derive_seed
+from .settings import Settings
+
+
+@dataclass(frozen=True)
+class Training:
+    """`loss` is the mean over the last epoch."""
+
+    images: int
+    seconds: float
+    loss: float
+
+
+def train(
+    network: Network,
+    new: ByClass,
+    exemplars: ByClass,
+    task: int,
+    settings: Settings,
+    hardware: Hardware,
+    advance: Callable[[int], None],
+) -> Training:
+    """Grow `network` by the new classes and train it. `exemplars` has each old class, in the order taught."""
+    started = time.perf_counter()
+    assert settings.epochs and settings.batch_size and settings.shift is not None
+    old_model = Frozen(network, hardware) if exemplars else None
+    network.grow(len(new), derive_seed(settings.seed, task, "class weights"))
+    network.place(hardware).train()
+    pixels, labels = stack(new | exemplars, [*exemplars, *new])
+    batches = Batches(
+        torch.from_numpy(pixels),
+        torch.from_numpy(labels),
+        new=sum(map(len, new.values())),
+        size=settings.batch_size,
+        pad=0 if settings.augment == "none" else round(settings.shift * pixels.shape[1]),
+        flip=settings.augment == "crop-flip",
+        seed=derive_seed(settings.seed, task, "batches"),
+        hardware=hardware,
+    )
+    optimizer = Optimizer(network, settings, settings.epochs * len(batches), hardware.dtype)
+    for _ in range(settings.epochs):
+        # Summed on the device: reading a loss inside the epoch would make the host wait for it.
+        total = torch.zeros((), device=hardware.device)
+        for batch in batches:
+            with hardware.autocast():
+                features = network.backbone(batch.images)
+            loss = amu_loss(network.logits(features), batch, old_model)
+            loss.backward()
+            optimizer.step()
+            total += loss.detach()
+            advance(len(batch.labels))
+    if not math.isfinite(mean_loss := total.item() / len(batches)):
+        raise InputError(f"training diverged in task {task + 1}: lower --learning-rate, and add --fresh")
+    return Training(settings.epochs * len(pixels), time.perf_counter() - started, mean_loss)
