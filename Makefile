@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := cli cluster evaluation learner memory
+
+.PHONY: install demo test lint
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit("AMU needs Python 3.11 or later: make PYTHON=..." if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --editable ".[dev]"
+	@touch $@
+
+demo: install
+	$(BIN)/amu demo
+
+test: install
+	$(BIN)/pytest
+
+# mypy and import-linter need the packages under a folder named amu.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@mkdir -p .venv/typing && ln -sfn ../.. .venv/typing/amu
+	cd .venv/typing && ../bin/mypy --config-file amu/pyproject.toml $(PACKAGES:%=-p amu.%)
+	cd .venv/typing && ../bin/lint-imports --no-cache --config amu/pyproject.toml

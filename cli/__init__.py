@@ -1,0 +1,1 @@
+"""The `amu` command: parse, call, print."""

@@ -1,0 +1,133 @@
+"""The commands. Each imports what it needs when it is called, so that help is quick."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+from pydantic import ValidationError
+
+from ..learner.settings import Settings, explain
+from ..memory import InputError
+
+DEMO = {"tasks": 5, "exemplars": 10, "epochs": 8, "batch_size": 64, "augment": "crop"}
+
+app = App(
+    name="amu",
+    help="An image recogniser that keeps learning new classes, and repairs what it forgets from a long-term memory.",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+    suppress_keyboard_interrupt=False,
+)
+memory = App(name="memory", help="Work with a long-term memory store.")
+app.command(memory)
+
+
+@app.command
+def demo(*, out: Path = Path("runs/demo"), in_process: bool = False) -> None:
+    """Learn scikit-learn's digits two at a time, and see classes forgotten, caught and swapped.
+
+    Parameters
+    ----------
+    out
+        Folder for the checkpoints, results.json and report.html.
+    in_process
+        Run in this process, without Ray.
+    """
+    _run("digits", out, Settings.checked(DEMO | {"in_process": in_process}), fresh=False)
+
+
+@app.command
+def run(
+    data: str,
+    /,
+    *,
+    out: Path,
+    config: Path | None = None,
+    fresh: bool = False,
+    settings: Annotated[Settings | None, Parameter(name="*", group="Settings")] = None,
+) -> None:
+    """Learn DATA's classes task by task. The same command again resumes.
+
+    Parameters
+    ----------
+    data
+        A folder of class folders (with or without train/ and test/), a store, or `digits`.
+    out
+        Folder for the checkpoints, results.json and report.html.
+    config
+        A TOML file of settings. Flags override it.
+    fresh
+        Replace the run that is in the folder.
+    """
+    chosen = Settings.from_toml(config) if config else Settings.checked({})
+    _run(data, out, chosen.overridden_by(settings) if settings else chosen, fresh)
+
+
+@app.command
+def report(folder: Path, /) -> None:
+    """Write report.html from a run's results.json, finished or not.
+
+    Parameters
+    ----------
+    folder
+        The run's folder.
+    """
+    from ..learner.folder import RunFolder
+
+    run_folder = RunFolder(folder)
+    if not (results := run_folder.read_results()):
+        raise InputError(f"{folder} has no results.json: give the --out folder of a run that has finished a task")
+    run_folder.write_report(results)
+    print(run_folder.report)
+
+
+@memory.command
+def ingest(store: Path, source: str, /) -> None:
+    """Copy images into a store that many runs can share. Images that it already holds are not added again.
+
+    Parameters
+    ----------
+    store
+        The store's folder, made if need be.
+    source
+        A folder of class folders (with or without train/ and test/), or `digits`.
+    """
+    from ..memory import ingest, open_source
+    from .display import Display
+
+    opened = open_source(source, apart_from=store)
+    with Display() as display:
+        display.ingesting(len(opened))
+        display.ingested(ingest(store, opened, display.advance), store)
+
+
+def _run(data: str, out: Path, settings: Settings, fresh: bool) -> None:
+    from ..cluster import run
+    from .display import Display
+
+    with Display() as display:
+        display.finished(run(data, out, settings, fresh=fresh, observer=display), out)
+
+
+def main() -> None:
+    # A scheduler's request to stop gets the same clean-up as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        _exit(explain(error.__cause__) if isinstance(error.__cause__, ValidationError) else str(error), 2)
+    except InputError as error:
+        _exit(str(error), 2)
+    except (PermissionError, NotADirectoryError, FileNotFoundError, FileExistsError) as error:
+        _exit(f"{error.filename}: {error.strerror}", 2)
+    except OSError as error:
+        _exit(f"{error}. The same command again resumes.", 1)
+    except KeyboardInterrupt:
+        _exit("stopped. The same command again resumes.", 130)
+
+
+def _exit(message: str, status: int) -> NoReturn:
+    print("amu:", *message.splitlines(), file=sys.stderr)
+    sys.exit(status)

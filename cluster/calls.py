@@ -1,0 +1,44 @@
+"""Calls to actors that look, and fail, like calls to plain objects."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
+
+
+class WorkerLost(ChildProcessError):
+    """An actor's process died. The run can be resumed."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call in flight."""
+
+    reference: ray.ObjectRef
+
+    def done(self, timeout: float | None = 0) -> bool:
+        return bool(ray.wait([self.reference], timeout=timeout)[0])
+
+    def result(self) -> Any:
+        try:
+            return ray.get(self.reference)
+        except RayTaskError as error:
+            raise error.cause from error
+        except OutOfMemoryError as error:
+            raise WorkerLost("a worker was stopped because the machine ran out of memory") from error
+        except RayActorError as error:
+            raise WorkerLost(f"a worker died: {str(error).strip().splitlines()[-1]}") from error
+
+
+class Remote:
+    """Forwards each method call to an actor and waits for it. Round a memory actor, it is the remote memory client."""
+
+    def __init__(self, actor: Any) -> None:
+        self._actor = actor
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        if method.startswith("_"):
+            raise AttributeError(method)
+        return lambda *args, **kwargs: Call(getattr(self._actor, method).remote(*args, **kwargs)).result()

@@ -1,0 +1,121 @@
+"""A Ray instance for one job: on loopback, calling nothing outside, and gone when the job ends."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import psutil
+
+from ..memory import InputError
+
+STAY_ON_THIS_MACHINE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or 127.0.0.1 is replaced by the outward address
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # one report is sent despite the opt-out
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` uploads the working directory
+}
+SYSTEM_CONFIG = {
+    # Otherwise an idle Python process is started for each core.
+    "enable_worker_prestart": False,
+    "prestart_worker_first_driver": False,
+}
+OBJECT_STORE_BYTES = 1 << 30
+USER_HOME = "AMU_USER_HOME"
+
+
+@contextmanager
+def private_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
+    """`gpus` is what Ray should schedule as GPUs; by default, those that it finds."""
+    authentication = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    with (
+        # Not under TMPDIR, which can be too long for the 107 bytes of a socket's path.
+        tempfile.TemporaryDirectory(prefix="amu-", dir="/tmp", ignore_cleanup_errors=True) as folder,
+        patch.dict(os.environ, STAY_ON_THIS_MACHINE | authentication),
+    ):
+        import ray
+
+        if ray.is_initialized():
+            raise InputError("this process is already connected to Ray: call ray.shutdown() first, or run in process")
+        # Ray keeps these two from the first time that it reads them, which may have been in the user's own code.
+        ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+        with patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
+            try:
+                with _private_home(folder), _signals_deferred():
+                    ray.init(
+                        address="local",
+                        num_cpus=cpus,
+                        num_gpus=gpus,
+                        object_store_memory=OBJECT_STORE_BYTES,
+                        include_dashboard=False,
+                        logging_level=logging.ERROR,
+                        log_to_driver=False,
+                        _node_ip_address="127.0.0.1",
+                        _temp_dir=folder,
+                        _system_config=dict(SYSTEM_CONFIG),
+                    )
+                yield
+            finally:
+                with _signals_deferred():
+                    started = _processes(folder)
+                    ray.shutdown()
+                    _end(started)
+                    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+
+
+def restore_home() -> None:
+    """In an actor: undo the private home that it inherited from Ray's daemons."""
+    if USER_HOME in os.environ:
+        os.environ["HOME"] = os.environ[USER_HOME]
+
+
+def _private_home(folder: str) -> Any:
+    # Without this file in its home, Ray asks the clouds' metadata addresses where it is running.
+    (Path(folder) / "ray_bootstrap_config.yaml").write_text("{}")
+    return patch.dict(os.environ, HOME=folder, PYTHONUSERBASE=site.getuserbase(), **{USER_HOME: str(Path.home())})
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """Finish starting or stopping before heeding Ctrl-C, and drop the SIGTERM handler that Ray installs."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])
+
+
+def _processes(folder: str) -> list[psutil.Process]:
+    """The daemons that this process started in `folder`, and all that they started."""
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if folder in " ".join(child.cmdline()):
+                found += [child, *child.children(recursive=True)]
+    return found
+
+
+def _end(processes: list[psutil.Process]) -> None:
+    """Ray's shutdown doesn't wait for workers, and a busy one outlives it."""
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(processes, timeout=2)
