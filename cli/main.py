@@ -115,7 +115,7 @@ def main() -> None:
     # A scheduler's request to stop gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(exit_on_error=False, print_error=False)
+        app(sys.argv[1:], exit_on_error=False, print_error=False)
     except CycloptsError as error:
         _exit(explain(error.__cause__) if isinstance(error.__cause__, ValidationError) else str(error), 2)
     except InputError as error:

@@ -46,7 +46,8 @@ def private_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
         if ray.is_initialized():
             raise InputError("this process is already connected to Ray: call ray.shutdown() first, or run in process")
         # Ray keeps these two from the first time that it reads them, which may have been in the user's own code.
-        ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+        tokens = ray._raylet.AuthenticationTokenLoader.instance()  # type: ignore[attr-defined]
+        tokens.reset_cache()
         with patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
             try:
                 with _private_home(folder), _signals_deferred():
@@ -68,7 +69,7 @@ def private_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
                     started = _processes(folder)
                     ray.shutdown()
                     _end(started)
-                    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+                    tokens.reset_cache()
 
 
 def restore_home() -> None:

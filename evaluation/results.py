@@ -32,7 +32,7 @@ class TaskResult(TaskRecord):
 
     @classmethod
     def combine(cls, record: TaskRecord, score: Score) -> Self:
-        recall = {"test_recall": score.recall["cnn"], "test_recall_nme": score.recall["nme"]}
+        recall: dict[str, Any] = {"test_recall": score.recall["cnn"], "test_recall_nme": score.recall["nme"]}
         return cls(**record.model_dump(), accuracy=score.accuracy, **recall)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 
 class Unit(nn.Module):
@@ -13,18 +12,13 @@ class Unit(nn.Module):
     def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1, pool: bool = False) -> None:
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2, bias=False)
-        self.norm: nn.Module = nn.BatchNorm2d(outputs, momentum=0.2)
+        self.norm = nn.BatchNorm2d(outputs, momentum=0.2)
         self.pool = pool
 
     def forward(self, images: Tensor, shortcut: Tensor | None = None) -> Tensor:
         features = self.conv(images)
         features = self.norm(functional.max_pool2d(features, 2) if self.pool else features)
         return (features if shortcut is None else features.add_(shortcut)).relu_()
-
-    def fold(self) -> None:
-        """For inference only: move the normalisation into the convolution, unless pooling stands between them."""
-        if isinstance(self.norm, nn.BatchNorm2d) and not self.pool:
-            self.conv, self.norm = fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
 
 
 class Residual(nn.Module):
@@ -39,9 +33,9 @@ class Residual(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         shortcut = images
         if self.stride > 1 or self.extra_channels:
-            shortcut = functional.pad(
-                images[:, :, :: self.stride, :: self.stride], (0, 0, 0, 0, 0, self.extra_channels)
-            )
+            # Not a slice, whose gradient would leave channels-last and slow every block before it.
+            shortcut = functional.avg_pool2d(images, 1, self.stride)
+            shortcut = functional.pad(shortcut, (0, 0, 0, 0, 0, self.extra_channels))
         return self.second(self.first(images), shortcut)
 
 
@@ -49,8 +43,12 @@ class Backbone(nn.Sequential):
     """Layers, then the mean over positions."""
 
     def __init__(self, *layers: nn.Module, width: int) -> None:
-        super().__init__(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        super().__init__(*layers)
         self.width = width
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps = super().forward(images)
+        return functional.avg_pool2d(maps, maps.shape[2:]).flatten(1)  # unlike mean(), keeps gradients channels-last
 
 
 def resnet32() -> Backbone:

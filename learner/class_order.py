@@ -32,10 +32,10 @@ def divide_into_tasks(classes: Collection[str], settings: Settings) -> list[list
 def read_class_order(path: Path, classes: Collection[str]) -> list[str]:
     """Names one to a line, or separated by commas, semicolons or tabs. Letter case matters only if it has to."""
     folded = Counter(name.casefold() for name in classes)
-    known = {name.casefold(): name for name in classes if folded[name.casefold()] == 1} | {n: n for n in classes}
+    unambiguous = {name.casefold(): name for name in classes if folded[name.casefold()] == 1}
 
     def find(typed: str) -> str | None:
-        return known.get(typed.strip()) or known.get(typed.strip().casefold())
+        return typed.strip() if typed.strip() in classes else unambiguous.get(typed.strip().casefold())
 
     order = []
     for number, line in enumerate(unicodedata.normalize("NFC", read_text(path)).splitlines(), 1):

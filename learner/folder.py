@@ -59,7 +59,7 @@ class RunFolder:
 
     def require_own_files(self) -> None:
         """Without run.json, files with our names are someone else's."""
-        if not self.manifest.exists() and (taken := [path.name for path in self._outputs() if path.exists()]):
+        if not self.read_manifest() and (taken := [path.name for path in self._outputs() if path.exists()]):
             raise InputError(f"{self.path} has {name_some(taken)} but is not an AMU run: give another --out")
 
     def start(self, manifest: Manifest, keep_store: bool) -> None:

@@ -10,8 +10,9 @@ from torch.nn import functional
 
 from ..evaluation.metrics import Labels
 from ..memory.records import Pixels
-from .backbones import BACKBONES, Unit
+from .backbones import BACKBONES
 from .batches import as_input
+from .folding import fold
 from .hardware import Hardware
 
 PIXELS_PER_BATCH = {"cpu": 128 * 32 * 32, "cuda": 4096 * 32 * 32}
@@ -51,11 +52,8 @@ class Frozen:
 
     def __init__(self, network: Network, hardware: Hardware) -> None:
         self._hardware = hardware
-        self._network = copy.deepcopy(network).eval().requires_grad_(False)
-        for unit in [module for module in self._network.modules() if isinstance(module, Unit)]:
-            unit.fold()
-            unit.conv.to(hardware.dtype)
-        self._network.place(hardware)
+        self._network = copy.deepcopy(network).eval().requires_grad_(False).place(hardware)
+        fold(self._network, hardware)
 
     def __call__(self, images: Tensor) -> Tensor:
         """The logits of a batch that is already a network's input."""

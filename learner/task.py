@@ -46,7 +46,8 @@ class Learner:
         """The paper's Algorithm 1. Trains `network` in place, and returns the new exemplars."""
         settings, task = self._settings, memory.task
 
-        replayed, held_out = exemplars, {}
+        replayed = exemplars
+        held_out: ByClass = {}
         if settings.update == "recall":
             replayed, held_out = split_in_half(exemplars, derive_seed(settings.seed, task, "split"))
 

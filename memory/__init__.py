@@ -17,10 +17,10 @@ __all__ = [
     "InputError",
     "Memory",
     "Rules",
-    "TaskMemory",
     "Samples",
     "Source",
     "Store",
+    "TaskMemory",
     "ingest",
     "open_source",
 ]

@@ -76,7 +76,7 @@ class Store:
         return (Path(path) / MANIFEST).is_file()
 
     def classes(self) -> dict[str, ClassIndex]:
-        found = {}
+        found: dict[str, ClassIndex] = {}
         for shard in self._shards:
             with shard.read() as transaction:
                 found |= {name.decode(): _unpack_index(packed) for name, packed in scan(transaction, INDEX_PREFIX)}

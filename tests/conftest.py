@@ -1,0 +1,28 @@
+import pytest
+from helpers import quick_run, write_data
+from hypothesis import settings
+
+from amu.memory import ingest, open_source
+
+settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """Six classes, a to f, of 20 training and 5 test images. Tests that change data make their own."""
+    return write_data(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture
+def store(data, tmp_path):
+    ingest(tmp_path / "store", open_source(data))
+    return tmp_path / "store"
+
+
+@pytest.fixture(scope="session")
+def reference(data, tmp_path_factory):
+    """The folder of an undisturbed run in process."""
+    out = tmp_path_factory.mktemp("reference")
+    assert any(task.swapped for task in quick_run(data, out).tasks)
+    return out

@@ -1,0 +1,41 @@
+import json
+
+import numpy as np
+from PIL import Image
+
+from amu.cluster import run
+from amu.learner.settings import Settings
+
+# A threshold of 1 and little training make sure that classes are swapped.
+QUICK = {"tasks": 3, "exemplars": 6, "epochs": 2, "batch_size": 16, "threshold": 1.0}
+
+
+def write_class(folder, count, seed, side=16):
+    """Noise round a colour, so that classes can be learned but not perfectly."""
+    folder.mkdir(parents=True, exist_ok=True)
+    colour = np.random.default_rng(list(folder.name.encode())).uniform(100, 150, 3)
+    random = np.random.default_rng(seed)
+    for number in range(count):
+        pixels = colour + random.normal(0, 15, 3) + random.normal(0, 30, (side, side, 3))
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{number}.png")
+
+
+def write_data(root, names="abcdef", train=20, test=5):
+    for seed, name in enumerate(names):
+        write_class(root / "train" / name, train, seed)
+        write_class(root / "test" / name, test, 1000 + seed)
+    return root
+
+
+def quick_run(data, out, fresh=False, observer=None, **changes):
+    return run(data, out, Settings.checked(QUICK | {"in_process": True} | changes), fresh=fresh, observer=observer)
+
+
+def flags(**changes):
+    return [f"--{name.replace('_', '-')}={value}" for name, value in (QUICK | changes).items()]
+
+
+def outcome(out):
+    """Everything in a run's results that doesn't depend on the clock."""
+    tasks = json.loads((out / "results.json").read_text())["tasks"]
+    return [{key: value for key, value in task.items() if key != "train_seconds"} for task in tasks]
