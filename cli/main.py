@@ -25,17 +25,19 @@ app.command(memory)
 
 
 @app.command
-def demo(*, out: Path = Path("runs/demo"), in_process: bool = False) -> None:
+def demo(*, out: Path = Path("runs/demo"), fresh: bool = False, in_process: bool = False) -> None:
     """Learn scikit-learn's digits two at a time, and see classes forgotten, caught and swapped.
 
     Parameters
     ----------
     out
         Folder for the checkpoints, results.json and report.html.
+    fresh
+        Replace the run that is in the folder.
     in_process
         Run in this process, without Ray.
     """
-    _run("digits", out, Settings.checked(DEMO | {"in_process": in_process}), fresh=False)
+    _run("digits", out, Settings.checked(DEMO | {"in_process": in_process}), fresh)
 
 
 @app.command

@@ -6,7 +6,6 @@ from math import ceil
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from .hardware import Hardware
 
@@ -38,35 +37,33 @@ class Batches:
         self, pixels: Tensor, labels: Tensor, new: int, size: int, pad: int, flip: bool, seed: int, hardware: Hardware
     ) -> None:
         self._hardware, self._pad, self._flip = hardware, pad, flip
-        self._side = pixels.shape[1]
         self._pixels = pixels.to(hardware.device)
         self._labels = labels.to(hardware.device)
         self._counts = (new, len(pixels) - new)
         self._count = ceil(len(pixels) / size)
         self._random = torch.Generator(hardware.device).manual_seed(seed)
+        self._mirrored = torch.rand(len(pixels), generator=self._random, device=hardware.device) < 0.5 * flip
 
     def __len__(self) -> int:
         return self._count
 
     def __iter__(self) -> Iterator[Batch]:
         new, old = (torch.randperm(n, generator=self._random, device=self._hardware.device) for n in self._counts)
+        if self._flip:  # taking turns shows both sides sooner than chance does
+            self._mirrored = ~self._mirrored
         # Reversed, so that the larger parts of one kind meet the smaller parts of the other.
         parts = zip(new.tensor_split(len(self)), (old + len(new)).tensor_split(len(self))[::-1], strict=True)
         for new_part, old_part in parts:
             chosen = torch.cat([new_part, old_part])
-            pixels = self._augment(self._pixels.index_select(0, chosen))
-            yield Batch(as_input(pixels, self._hardware.dtype), self._labels.index_select(0, chosen), len(new_part))
+            images = as_input(self._augment(chosen), self._hardware.dtype)
+            yield Batch(images, self._labels.index_select(0, chosen), len(new_part))
 
-    def _augment(self, pixels: Tensor) -> Tensor:
-        """Pad, crop and flip, as one gather."""
-        count, side, pad, device = len(pixels), self._side, self._pad, pixels.device
-        padded = functional.pad(pixels, (0, 0, pad, pad, pad, pad), value=PIXEL_MEAN)
-        corners = torch.randint(2 * pad + 1, (2, count, 1), generator=self._random, device=device)
-        rows, columns = corners + torch.arange(side, device=device)
-        if self._flip:
-            mirrored = torch.rand(count, 1, generator=self._random, device=device) < 0.5
-            columns = torch.where(mirrored, columns.flip(1), columns)
-        width = side + 2 * pad
-        starts = (torch.arange(count, device=device)[:, None] * width + rows) * width
-        positions = starts[:, :, None] + columns[:, None, :]
-        return padded.view(-1, 3).index_select(0, positions.flatten()).view(pixels.shape)
+    def _augment(self, chosen: Tensor) -> Tensor:
+        """Select, pad by reflection, crop and flip, as one gather."""
+        count, side, device = len(chosen), self._pixels.shape[1], chosen.device
+        shifts = torch.randint(-self._pad, self._pad + 1, (2, count, 1), generator=self._random, device=device)
+        last = side - 1
+        rows, columns = last - (last - (shifts + torch.arange(side, device=device)).abs()).abs()
+        columns = torch.where(self._mirrored.index_select(0, chosen)[:, None], last - columns, columns)
+        positions = ((chosen[:, None] * side + rows) * side)[:, :, None] + columns[:, None, :]
+        return self._pixels.view(-1, 3).index_select(0, positions.flatten()).view(count, side, side, 3)

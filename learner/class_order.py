@@ -15,6 +15,8 @@ from .settings import Settings, read_text
 
 def divide_into_tasks(classes: Collection[str], settings: Settings) -> list[list[str]]:
     """Tasks of equal size. Where the classes don't divide evenly, the first tasks get one more."""
+    if not classes:
+        raise InputError("the store has no images: add some with 'amu memory ingest'")
     if settings.tasks > len(classes):
         raise InputError(
             f"{settings.tasks} tasks need at least as many classes, and the data has {len(classes)}: "

@@ -2,34 +2,38 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from .backbones import Unit
+from .backbones import ACTIVATIONS, Unit
 from .hardware import Hardware
 
 
 class FoldedUnit(nn.Module):
-    """A unit's normalisation moved into its convolution. On a CPU, the shortcut and ReLU join the same pass."""
+    """A unit's normalisation moved into its convolution. On a CPU, the rest joins the same pass where it can."""
 
     def __init__(self, unit: Unit, hardware: Hardware) -> None:
         super().__init__()
-        self.conv = fuse_conv_bn_eval(unit.conv, unit.norm).to(hardware.dtype)
-        self.pool = unit.pool
-        self.one_pass = hardware.device.type == "cpu" and hardware.dtype == torch.bfloat16
+        self.conv = fuse_conv_bn_eval(unit.conv, unit.norm)
+        self.activation, self.pool = unit.activation, unit.pool
+        self.one_pass = hardware.device.type == "cpu" and hardware.dtype == torch.bfloat16 and not unit.pool
 
     def forward(self, images: Tensor, shortcut: Tensor | None = None) -> Tensor:
         conv = self.conv
-        operands = (conv.weight, conv.bias, conv.padding, conv.stride, conv.dilation, conv.groups)
         if not self.one_pass:
-            features = (conv(images) if shortcut is None else conv(images).add_(shortcut)).relu_()
-        elif shortcut is None:  # the oneDNN operators that torch.compile emits, without its start-up time
-            features = torch.ops.mkldnn._convolution_pointwise(images, *operands, "relu", [], None)
-        else:
-            features = torch.ops.mkldnn._convolution_pointwise(
-                images, shortcut, *operands, "add", 1.0, "relu", [], None
-            )
-        return functional.max_pool2d(features, 2) if self.pool else features
+            maps = _halve(conv(images)) if self.pool else conv(images)
+            return ACTIVATIONS[self.activation](maps if shortcut is None else maps.add_(shortcut))
+        # The oneDNN operator that torch.compile emits, without its start-up time.
+        fused = torch.ops.mkldnn._convolution_pointwise
+        operands = (conv.weight, conv.bias, conv.padding, conv.stride, conv.dilation, conv.groups)
+        if shortcut is None:
+            return fused(images, *operands, self.activation, [], "none")
+        return fused(images, shortcut, *operands, "add", 1.0, self.activation, [], None)
+
+
+def _halve(maps: Tensor) -> Tensor:
+    """Max pooling, without the indices that torch would keep for a backward pass."""
+    rows = torch.maximum(maps[:, :, :-1:2], maps[:, :, 1::2])
+    return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
 
 
 def fold(network: nn.Module, hardware: Hardware) -> None:

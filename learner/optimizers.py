@@ -54,8 +54,9 @@ class Optimizer:
     def __init__(self, network: nn.Module, settings: Settings, steps: int, dtype: torch.dtype) -> None:
         rate, decay = settings.learning_rate, settings.weight_decay
         assert rate is not None and decay is not None and settings.warmup is not None
-        kernels = [parameter for parameter in network.parameters() if parameter.ndim == 4]
-        others = [parameter for parameter in network.parameters() if parameter.ndim != 4]
+        trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        kernels = [parameter for parameter in trained if parameter.ndim == 4]
+        others = [parameter for parameter in trained if parameter.ndim != 4]
         self._parts = [
             torch.optim.Adam(others, rate, fused=True),
             ConvMuon(kernels, MUON_RATE_FACTOR * rate, decay, dtype)

@@ -70,13 +70,20 @@ def make_plan(run: str, given: Settings, tasks: list[list[str]], classes: Mappin
 
     epoch_sizes = _epoch_sizes(tasks, sizes, settings)
     steps = fmean(ceil(size / settings.batch_size) for size in epoch_sizes)
-    epochs = given.epochs or max(settings.epochs, ceil(RECIPES[settings.recipe].least_steps / steps))
+    least_epochs = 1 if given.epochs else ceil(RECIPES[settings.recipe].least_steps / steps)
     smallest, largest = DEFAULT_IMAGE_SIZES[settings.backbone]
     side = 8 * round(median(index.side for index in classes.values()) / 8)
     threads = settings.threads or min(cores, MOST_DEFAULT_THREADS)
-    filled = {"epochs": epochs, "image_size": settings.image_size or min(max(side, smallest), largest)}
-    settings = settings.model_copy(update=filled | {"threads": threads})
-    return Plan(run, settings, tasks, min(threads, cores), [epochs * size for size in epoch_sizes])
+    settings = settings.model_copy(
+        update={
+            "epochs": max(settings.epochs, least_epochs),
+            "first_epochs": given.first_epochs or max(settings.epochs_of(0), least_epochs),
+            "image_size": settings.image_size or min(max(side, smallest), largest),
+            "threads": threads,
+        }
+    )
+    train_images = [settings.epochs_of(task) * size for task, size in enumerate(epoch_sizes)]
+    return Plan(run, settings, tasks, min(threads, cores), train_images)
 
 
 def _epoch_sizes(tasks: list[list[str]], sizes: Mapping[str, int], settings: Settings) -> list[int]:

@@ -17,7 +17,8 @@ RECIPES = {
         {
             "backbone": "convnet",
             "optimizer": "muon",
-            "epochs": 14,
+            "epochs": 5,
+            "first_epochs": 10,
             "batch_size": 128,
             "learning_rate": 0.01,
             "weight_decay": 0.05,
@@ -32,6 +33,7 @@ RECIPES = {
             "backbone": "resnet32",
             "optimizer": "adam",
             "epochs": 70,
+            "first_epochs": 70,
             "batch_size": 128,
             "learning_rate": 0.001,
             "weight_decay": 0.0,

@@ -47,6 +47,8 @@ class Settings(BaseModel):
     """Default: the recipe's."""
     epochs: int | None = Field(None, ge=1, le=100_000)
     """Passes over each task's images. Default: the recipe's."""
+    first_epochs: int | None = Field(None, ge=1, le=100_000)
+    """Passes over the first task's images. Default: --epochs if that is given, else the recipe's."""
     batch_size: int | None = Field(None, ge=2, le=65_536)
     """Default: the recipe's."""
     learning_rate: float | None = Field(None, gt=0)
@@ -101,12 +103,17 @@ class Settings(BaseModel):
             return settings.model_copy(update={"class_order": path.parent / settings.class_order})
         return settings
 
+    def epochs_of(self, task: int) -> int:
+        epochs = self.epochs if task else self.first_epochs
+        assert epochs, "the recipe has not been applied"
+        return epochs
+
     def overridden_by(self, other: "Settings") -> Self:
         return self.model_copy(update=other.model_dump(exclude_unset=True))
 
     def with_recipe(self) -> Self:
         """These settings, with the recipe's values wherever none was given."""
-        recipe = RECIPES[self.recipe].settings
+        recipe = RECIPES[self.recipe].settings | ({"first_epochs": self.epochs} if self.epochs else {})
         return self.model_copy(update={name: value for name, value in recipe.items() if getattr(self, name) is None})
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from ..memory import InputError
-from .batches import Batches
+from .batches import Batches, as_input
 from .exemplars import ByClass, stack
 from .hardware import Hardware
 from .network import Frozen, Network
@@ -16,6 +16,8 @@ from .objective import amu_loss
 from .optimizers import Optimizer
 from .randomness import derive_seed
 from .settings import Settings
+
+WHITENING_VALUES = 3_000_000
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,15 @@ def train(
 ) -> Training:
     """Grow `network` by the new classes and train it. `exemplars` has each old class, in the order taught."""
     started = time.perf_counter()
-    assert settings.epochs and settings.batch_size and settings.shift is not None
+    assert settings.batch_size and settings.shift is not None
+    epochs = settings.epochs_of(task)
     old_model = Frozen(network, hardware) if exemplars else None
     network.grow(len(new), derive_seed(settings.seed, task, "class weights"))
     network.place(hardware).train()
     pixels, labels = stack(new | exemplars, [*exemplars, *new])
+    if not exemplars:
+        sample = pixels[:: math.ceil(pixels.size / WHITENING_VALUES)]
+        network.backbone.fit_fixed_layers(as_input(torch.from_numpy(sample), torch.float32))
     batches = Batches(
         torch.from_numpy(pixels),
         torch.from_numpy(labels),
@@ -53,8 +59,8 @@ def train(
         seed=derive_seed(settings.seed, task, "batches"),
         hardware=hardware,
     )
-    optimizer = Optimizer(network, settings, settings.epochs * len(batches), hardware.dtype)
-    for _ in range(settings.epochs):
+    optimizer = Optimizer(network, settings, epochs * len(batches), hardware.dtype)
+    for _ in range(epochs):
         # Summed on the device: reading a loss inside the epoch would make the host wait for it.
         total = torch.zeros((), device=hardware.device)
         for batch in batches:
@@ -67,4 +73,4 @@ def train(
             advance(len(batch.labels))
     if not math.isfinite(mean_loss := total.item() / len(batches)):
         raise InputError(f"training diverged in task {task + 1}: lower --learning-rate, and add --fresh")
-    return Training(settings.epochs * len(pixels), time.perf_counter() - started, mean_loss)
+    return Training(epochs * len(pixels), time.perf_counter() - started, mean_loss)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import lmdb
+from lmdb.verify import VerifyError, verify
 
 from .errors import InputError
 
@@ -22,8 +23,7 @@ class Database:
             self._env = lmdb.open(str(path), map_size=FIRST_MAP_SIZE, lib_version=0, readahead=False)
         except lmdb.Error as error:
             raise InputError(f"can't open {data}: {error}") from error
-        # Reading past the end of a mapped file would kill the process.
-        if (self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"] > data.stat().st_size:
+        if self._is_truncated(data):  # reading past the end of a mapped file would kill the process
             self.close()
             raise InputError(f"{data} is truncated: restore it, or ingest into a new store")
         self._env.reader_check()  # killed readers keep their slots
@@ -39,9 +39,19 @@ class Database:
                     return change(transaction)
             except lmdb.MapFullError:
                 self._env.set_mapsize(2 * self._env.info()["map_size"])
+            except lmdb.Error as error:
+                raise OSError(f"can't write to {self._env.path()}: {error}") from error
 
     def close(self) -> None:
         self._env.close()
+
+    def _is_truncated(self, data: Path) -> bool:
+        if (self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"] <= data.stat().st_size:
+            return False
+        try:  # a sound file can also be short, if its last pages were freed before they were written
+            return bool(verify(str(data)))
+        except VerifyError:
+            return True
 
     def _begin(self, write: bool) -> lmdb.Transaction:
         while True:

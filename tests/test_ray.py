@@ -47,6 +47,13 @@ class Command:
         self.seen |= {p for p in candidates if (p.info["environ"] or {}).get("AMU_TEST_MARK") == self.mark}
         return [process for process in self.seen if is_alive(process)]
 
+    def titled(self, text):
+        found = []
+        for process in self.processes():
+            with suppress(psutil.Error):
+                found += [process] if text in " ".join(process.cmdline()) else []
+        return found
+
     def wait_for(self, condition):
         wait_until(lambda: (self.processes() and condition()) or self.process.poll() is not None)
         assert self.process.poll() is None, self.process.stderr.read()
@@ -83,17 +90,13 @@ def start(data, tmp_path):
             process.kill()
 
 
-def training(command):
-    with suppress(psutil.Error):
-        return [process for process in command.processes() if "LearnerActor.learn" in " ".join(process.cmdline())]
-
-
 def test_killed_and_resumed_through_ray_equals_undisturbed_in_process(start, data, tmp_path):
     quick_run(data, tmp_path / "undisturbed", epochs=40)
     killed = start(epochs=40)
     killed.wait_for(RunFolder(tmp_path / "out").checkpoint(0).exists)
     killed.process.kill()
-    wait_until(lambda: not killed.processes())
+    # Ray's two idle agents take a minute to give up on their dead server. Nothing that computes may stay.
+    wait_until(lambda: not killed.titled("Actor"))
     assert not RunFolder(tmp_path / "out").checkpoint(2).exists()
     assert start(epochs=40).finish() == (0, "")
     assert outcome(tmp_path / "out") == outcome(tmp_path / "undisturbed")
@@ -101,7 +104,7 @@ def test_killed_and_resumed_through_ray_equals_undisturbed_in_process(start, dat
 
 def test_ray_stays_on_loopback_and_ctrl_c_leaves_nothing(start):
     command = start(epochs=100_000)
-    command.wait_for(lambda: training(command))
+    command.wait_for(lambda: command.titled("LearnerActor.learn"))
     sockets = [socket for process in command.processes() for socket in process.net_connections("inet")]
     assert sum(socket.status == psutil.CONN_LISTEN for socket in sockets) >= 4
     for address in (end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end):
@@ -124,8 +127,8 @@ def test_ctrl_c_while_ray_starts_leaves_nothing(start):
 
 def test_a_dead_learner_ends_the_run_with_one_line(start):
     command = start(epochs=100_000)
-    command.wait_for(lambda: training(command))
-    training(command)[0].kill()
+    command.wait_for(lambda: command.titled("LearnerActor.learn"))
+    command.titled("LearnerActor.learn")[0].kill()
     status, error = command.finish()
     assert (status, error.count("\n"), command.processes()) == (1, 1, [])
     assert "a worker died" in error

@@ -36,7 +36,7 @@ def test_an_epoch_has_each_image_once_with_new_ones_first_in_each_batch(new, old
 @pytest.mark.parametrize("flip", [False, True])
 def test_augmentation_is_every_shift_and_mirror_and_nothing_else(flip):
     image = noise(1)
-    padded = np.pad(image[0], ((2, 2), (2, 2), (0, 0)), constant_values=PIXEL_MEAN)
+    padded = np.pad(image[0], ((2, 2), (2, 2), (0, 0)), mode="reflect")
     crops = [padded[top : top + 16, left : left + 16] for top in range(5) for left in range(5)]
     crops += [crop[:, ::-1] for crop in crops] if flip else []
     (batch,) = batches(image.repeat(1000, 0), 1000, 1000, pad=2, flip=flip)
