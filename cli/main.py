@@ -11,12 +11,12 @@ from pydantic import ValidationError
 from ..learner.settings import Settings, explain
 from ..memory import InputError
 
-DEMO = {"tasks": 5, "exemplars": 10, "epochs": 8, "batch_size": 64, "augment": "crop"}
+# A working memory this small makes even digits get forgotten.
+DEMO = {"tasks": 5, "exemplars": 4, "epochs": 6, "batch_size": 32, "augment": "crop"}
 
 app = App(
     name="amu",
     help="An image recogniser that keeps learning new classes, and repairs what it forgets from a long-term memory.",
-    default_parameter=Parameter(negative=()),
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )

@@ -15,7 +15,7 @@ class Unit(nn.Module):
     def __init__(self, inputs: int, outputs: int, activation: str, stride: int = 1, pool: bool = False) -> None:
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
-        self.norm = nn.BatchNorm2d(outputs, momentum=0.2)
+        self.norm = nn.BatchNorm2d(outputs)
         self.activation, self.pool = activation, pool
 
     def forward(self, images: Tensor, shortcut: Tensor | None = None) -> Tensor:

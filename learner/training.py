@@ -4,8 +4,10 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 
 import torch
+from torch.optim.swa_utils import update_bn
 
 from ..memory import InputError
 from .batches import Batches, as_input
@@ -18,6 +20,7 @@ from .randomness import derive_seed
 from .settings import Settings
 
 WHITENING_VALUES = 3_000_000
+STATISTICS_BATCHES = 10
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,9 @@ def train(
             optimizer.step()
             total += loss.detach()
             advance(len(batch.labels))
+    # The running statistics trail the weights, and in a short task they never catch up.
+    with hardware.autocast():
+        update_bn((batch.images for batch in islice(batches, STATISTICS_BATCHES)), network.backbone)
     if not math.isfinite(mean_loss := total.item() / len(batches)):
         raise InputError(f"training diverged in task {task + 1}: lower --learning-rate, and add --fresh")
     return Training(epochs * len(pixels), time.perf_counter() - started, mean_loss)
