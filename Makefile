@@ -24,4 +24,4 @@ lint: install
 	$(BIN)/ruff format --check .
 	@mkdir -p .venv/typing && ln -sfn ../.. .venv/typing/amu
 	cd .venv/typing && ../bin/mypy --config-file amu/pyproject.toml $(PACKAGES:%=-p amu.%)
-	cd .venv/typing && ../bin/lint-imports --no-cache --config amu/pyproject.toml
+	cd .venv/typing && ../bin/lint-imports --no-cache --no-logo amu/pyproject.toml

@@ -114,8 +114,11 @@ def _run(data: str, out: Path, settings: Settings, fresh: bool) -> None:
 
 
 def main() -> None:
-    # A scheduler's request to stop gets the same clean-up as Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A scheduler's request to stop, or a closed terminal, gets the same clean-up as Ctrl-C.
+    for stop in signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
+            signal.signal(stop, signal.default_int_handler)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(sys.argv[1:], exit_on_error=False, print_error=False)
     except CycloptsError as error:

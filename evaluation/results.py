@@ -23,6 +23,7 @@ class TaskRecord(BaseModel):
     device: str
     precision: str
     threads: int
+    version: str
 
 
 class TaskResult(TaskRecord):

@@ -20,7 +20,9 @@ class Unit(nn.Module):
 
     def forward(self, images: Tensor, shortcut: Tensor | None = None) -> Tensor:
         maps = self.conv(images)
-        maps = self.norm(functional.max_pool2d(maps, 2) if self.pool else maps)
+        maps = functional.max_pool2d(maps, 2) if self.pool else maps
+        # One tiny image has one value a channel, which torch refuses to normalise.
+        maps = self.norm(maps.repeat(2, 1, 1, 1))[:1] if maps.numel() == maps.shape[1] else self.norm(maps)
         return ACTIVATIONS[self.activation](maps if shortcut is None else maps.add_(shortcut))
 
 

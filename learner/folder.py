@@ -65,17 +65,19 @@ class RunFolder:
     def start(self, manifest: Manifest, keep_store: bool) -> None:
         """Make this the folder of a new run. Results go first, so that none outlives the run that made it."""
         for path in self._outputs():
-            if path.is_dir() and not (keep_store and path == self.store):
+            if keep_store and path == self.store:
+                continue
+            if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
-            elif path.is_file():
-                path.unlink()
+            else:
+                path.unlink(missing_ok=True)
         write_json(self.manifest, manifest.model_dump(mode="json"))
 
     def read_manifest(self) -> Manifest | None:
-        return _read(self.manifest, Manifest)
+        return _read(self.manifest, Manifest, "restore it, or give another --out")
 
     def read_results(self) -> Results | None:
-        return _read(self.results, Results)
+        return _read(self.results, Results, "if it is this run's, delete it and run again to rebuild it")
 
     def write_results(self, results: Results) -> None:
         write_json(self.results, results.model_dump(mode="json"))
@@ -114,10 +116,10 @@ def checkpoint_metadata(record: TaskRecord) -> dict[str, str]:
     return {"format": str(CHECKPOINT_FORMAT), "record": record.model_dump_json()}
 
 
-def _read(path: Path, model: type[Stored]) -> Stored | None:
+def _read(path: Path, model: type[Stored], remedy: str) -> Stored | None:
     if not path.exists():
         return None
     try:
-        return model.model_validate(read_json(path, model.model_fields["format"].default))
+        return model.model_validate(read_json(path, model.model_fields["format"].default, remedy))
     except ValidationError as error:
-        raise InputError(f"{path} is damaged, or was not written by AMU") from error
+        raise InputError(f"{path} is damaged, or was not written by AMU: {remedy}") from error

@@ -22,18 +22,22 @@ class Hardware:
     def claim(cls, device: str, threads: int) -> Self:
         """Set this process up to compute on `device` ('auto', 'cpu' or 'cuda') with `threads` threads."""
         torch.set_num_threads(threads)
-        if device != "cpu" and torch.cuda.is_available():
+        if device == "cuda" or (device == "auto" and torch.cuda.is_available()):
+            require_cuda()
             torch.backends.cudnn.benchmark = True
             native = torch.cuda.is_bf16_supported(including_emulation=False)
             return cls(torch.device("cuda"), torch.bfloat16 if native else torch.float32)
-        if device == "cuda":
-            raise InputError("--device cuda was given, but torch finds no CUDA device")
         _keep_freed_memory()
         native = torch.cpu._is_avx512_bf16_supported()  # emulated bfloat16 is slower than float32
         return cls(torch.device("cpu"), torch.bfloat16 if native else torch.float32)
 
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+
+
+def require_cuda() -> None:
+    if not torch.cuda.is_available():
+        raise InputError("--device cuda was given, but torch finds no CUDA device")
 
 
 def _keep_freed_memory() -> None:

@@ -52,7 +52,9 @@ def _learn_the_rest(job: Job, results: Results, learned: int, workers: Workers, 
     plan, folder, key = job.plan, job.folder, job.manifest.scoring_key
     ledger_task = workers.memory.open_run(plan.run, plan.rules, key)
     if (-1 if ledger_task is None else ledger_task) not in (learned - 1, learned):
-        raise InputError(f"the checkpoints in {folder.path} don't match the ledger in {job.store}: add --fresh")
+        raise InputError(
+            f"the checkpoints in {folder.path} don't match the ledger in {job.store}: restore both, or add --fresh"
+        )
     scoring: deque[tuple[TaskRecord, PendingScore]] = deque()
 
     def collect(wait: bool = False) -> None:

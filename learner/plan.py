@@ -23,6 +23,7 @@ class Plan:
     tasks: list[list[str]]
     threads: int
     train_images: list[int]
+    unscored: list[str]
 
     @property
     def classes(self) -> list[str]:
@@ -64,8 +65,11 @@ def make_plan(run: str, given: Settings, tasks: list[list[str]], classes: Mappin
     divided = {name: index.divide(settings.validation) for name, index in classes.items()}
     sizes = {name: len(training) for name, (training, _) in divided.items()}
     if empty := [name for task in tasks for name in task if not sizes.get(name)]:
-        raise InputError(f"no readable training images of class {name_some(empty)}: add some, or remove the class")
-    if not any(len(divided[name][1] if settings.validation else classes[name].test) for name in tasks[0]):
+        raise InputError(
+            f"no readable training images of class {name_some(empty)}: add some, or remove its folders from every split"
+        )
+    unscored = [name for name in classes if not len(divided[name][1] if settings.validation else classes[name].test)]
+    if set(tasks[0]) <= set(unscored):
         raise InputError(f"the first task has no images to score on: add some to class {name_some(tasks[0])}")
 
     epoch_sizes = _epoch_sizes(tasks, sizes, settings)
@@ -83,7 +87,7 @@ def make_plan(run: str, given: Settings, tasks: list[list[str]], classes: Mappin
         }
     )
     train_images = [settings.epochs_of(task) * size for task, size in enumerate(epoch_sizes)]
-    return Plan(run, settings, tasks, min(threads, cores), train_images)
+    return Plan(run, settings, tasks, min(threads, cores), train_images, unscored)
 
 
 def _epoch_sizes(tasks: list[list[str]], sizes: Mapping[str, int], settings: Settings) -> list[int]:

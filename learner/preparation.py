@@ -9,6 +9,7 @@ from typing import Any
 
 from ..memory import ClassIndex, InputError, Source, Store, ingest, open_source
 from ..memory.errors import name_some
+from ..memory.sources import DIGITS
 from .class_order import divide_into_tasks
 from .folder import Manifest, RunFolder
 from .plan import Plan, make_plan
@@ -30,7 +31,7 @@ class Data:
     @classmethod
     def open(cls, data: Path | str, out: Path) -> "Data":
         name = Path(data).resolve().name
-        if str(data) != "digits" and Store.exists(data):
+        if data != DIGITS and Store.exists(data):
             fingerprints = {label: index.fingerprint() for label, index in _classes(Path(data)).items()}
             return cls(name, Path(data).resolve(), fingerprints)
         source = open_source(data, apart_from=out)
@@ -51,6 +52,10 @@ class Job:
 def prepare(data: Data, folder: RunFolder, settings: Settings, cores: int, fresh: bool, observer: Observer) -> Job:
     """Nothing of an earlier run is touched until the new one is known to be sound. The folder must be locked."""
     folder.require_own_files()
+    if settings.device == "cuda":
+        from .hardware import require_cuda  # otherwise the driver has no need of torch
+
+        require_cuda()
     tasks = divide_into_tasks(data.fingerprints, settings)
     manifest = None if fresh else folder.read_manifest()
     own_store = isinstance(data.location, Source)
@@ -73,6 +78,8 @@ def prepare(data: Data, folder: RunFolder, settings: Settings, cores: int, fresh
         if manifest:
             _require_same(folder, _settings_difference(manifest, recorded, tasks))
         else:
+            if plan.unscored:
+                notes.append(f"Not in the accuracies, for lack of images to score on: class {name_some(plan.unscored)}")
             manifest = Manifest(
                 run=plan.run,
                 scoring_key=secrets.token_hex(16),

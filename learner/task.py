@@ -1,6 +1,7 @@
 """One task of Adaptive Memory Update."""
 
 from collections.abc import Callable
+from importlib.metadata import version
 
 import torch
 
@@ -75,6 +76,7 @@ class Learner:
             device=self._hardware.device.type,
             precision=str(self._hardware.dtype).removeprefix("torch."),
             threads=self._plan.threads,
+            version=version("amu-continual"),
         )
 
     def _restore(self, previous: bytes | None, memory: TaskMemory) -> tuple[Network, ByClass]:

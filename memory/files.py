@@ -27,12 +27,12 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     write_atomically(path, json.dumps(content, indent=1).encode() + b"\n")
 
 
-def read_json(path: Path, known_format: int) -> dict[str, Any]:
+def read_json(path: Path, known_format: int, remedy: str) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
         found = content["format"]
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged, or was not written by AMU") from error
+        raise InputError(f"{path} is damaged, or was not written by AMU: {remedy}") from error
     require_format(path, found, known_format)
     return content
 

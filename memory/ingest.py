@@ -16,6 +16,9 @@ from .store import Additions, ClassIndex, Split, Store
 
 HOLD_OUT_SHARE = 0.2
 SMALL_RECORD_SIDE = 64
+MOST_NAMED_FILES = 50
+
+Origins = dict[int, dict[tuple[str, Split | None], str]]  # by digest, then by class and given split
 
 
 @dataclass
@@ -32,7 +35,7 @@ def ingest(path: Path | str, source: Source, advance: Callable[[int], None] = la
     from joblib import cpu_count
 
     report = IngestReport(notes=list(source.notes))
-    places: defaultdict[int, dict[tuple[str, Split | None], str]] = defaultdict(dict)
+    origins: Origins = defaultdict(dict)
     with Store(path, create=True) as store, ThreadPoolExecutor(cpu_count()) as pool:
         for name, items in source.classes.items():
             readable = []
@@ -41,21 +44,40 @@ def ingest(path: Path | str, source: Source, advance: Callable[[int], None] = la
                     report.unreadable[item.origin] = record
                 else:
                     readable.append((item.split, record))
-                    places[record.digest].setdefault((name, item.split), item.origin)
+                    origins[record.digest].setdefault((name, item.split), item.origin)
             additions = store.add(name, partial(_new_records, readable))
             added = sum(map(len, additions.values()))
             report.added += added
             report.already_stored += len(readable) - added
             report.held_out += len(additions["test"]) if items[0].split is None else 0
             advance(len(items))
-    if not places:
+        repeated = _repeated(origins, store.classes())
+    if not origins:
         raise InputError(f"none of the files is a readable image: {name_some(report.unreadable)}")
-    report.notes += [f"Skipped {origin!r}: {reason}" for origin, reason in report.unreadable.items()]
+    if report.unreadable:
+        skipped = [f"Skipped {origin!r}: {reason}" for origin, reason in report.unreadable.items()]
+        report.notes += skipped[:MOST_NAMED_FILES]
+        if len(skipped) > MOST_NAMED_FILES:
+            kinds = Counter(Path(origin).suffix.lower() or "other" for origin in report.unreadable)
+            report.notes.append(
+                f"Skipped in all: {', '.join(f'{n:,} {kind} files' for kind, n in kinds.most_common(9))}"
+            )
     if report.held_out:
         report.notes.append(f"The source has no test split, so {report.held_out:,} images are held out for testing.")
-    if repeated := [" = ".join(origins.values()) for origins in places.values() if len(origins) > 1]:
+    if repeated:
         report.notes.append(f"The same image is under two labels or in both splits: {name_some(repeated, 3)}")
     return report
+
+
+def _repeated(origins: Origins, classes: dict[str, ClassIndex]) -> list[str]:
+    """The source's images that the store now holds in several places, whichever ingest put them there."""
+    places = defaultdict(list)
+    for name, index in classes.items():
+        for split in "train", "test":
+            for digest in origins.keys() & index.ids(split).tolist():
+                origin = origins[digest].get((name, split)) or origins[digest].get((name, None))
+                places[digest].append(origin or f"a stored {split} image of {name}")
+    return sorted(" = ".join(found) for found in places.values() if len(found) > 1)
 
 
 def _read_all(items: list[Item], pool: ThreadPoolExecutor) -> list[Record | str]:
@@ -78,11 +100,14 @@ def _read(item: Item) -> Record | str:
 
 def _new_records(images: list[tuple[Split | None, Record]], index: ClassIndex) -> Additions:
     stored: dict[Split, set[int]] = {"train": set(index.train.tolist()), "test": set(index.test.tolist())}
+    known = stored["train"] | stored["test"]
     held_out = _hold_out({record.digest for split, record in images if split is None}, stored)
     additions: dict[Split, dict[int, Record]] = {"train": {}, "test": {}}
     copies: Counter[tuple[Split, int]] = Counter()
     for given, record in images:
         split: Split = given or ("test" if record.digest in held_out else "train")
+        if record.digest in known and record.digest not in stored[split]:
+            continue  # adding it to a second split would put a test image into training
         # Copies get consecutive ids, so that a published split keeps its counts.
         key = record.digest + copies[split, record.digest]
         copies[split, record.digest] += 1

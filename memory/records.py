@@ -43,6 +43,8 @@ class Samples:
 
 
 def encode(image: Image.Image, origin: str) -> Record:
+    if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
+        raise ValueError("32-bit pixels have no known range: save it with 8 or 16 bits")
     image.draft("RGB", (STORED_SHORT_SIDE, STORED_SHORT_SIDE))  # large JPEGs decode at a fraction of their size
     ImageOps.exif_transpose(image, in_place=True)
     image = _as_rgb(image)

@@ -14,6 +14,7 @@ from PIL import Image
 from .errors import InputError, name_some
 from .store import Split
 
+DIGITS = "digits"
 TRAIN_FOLDERS = ("train", "training")
 TEST_FOLDERS = ("test", "testing", "val", "valid", "validation")  # the first that is there is used
 SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
@@ -57,8 +58,11 @@ class Source:
 def open_source(source: Path | str, apart_from: Path | None = None) -> Source:
     """List a source's images. `apart_from` is where the caller will write."""
     path = Path(source)
-    if str(source) == "digits":  # a folder of that name is ./digits
-        return _digits()
+    if source == DIGITS:
+        digits = _digits()
+        if path.is_dir():
+            digits.notes.append("These are scikit-learn's digits. For the folder of that name, give ./digits")
+        return digits
     if not path.is_dir():
         problem = "is not a folder" if path.exists() else "does not exist"
         raise InputError(f"{source} {problem}: give a folder with one folder of images for each class, or 'digits'")
@@ -113,6 +117,11 @@ def _split_folders(root: Path) -> dict[Split | None, Path]:
         return {"train": train, "test": test}
     if train and all(folder.name.casefold() in TRAIN_FOLDERS + TEST_FOLDERS for folder in folders):
         return {None: train}
+    if train and all(entry.is_dir() for entry in _entries(train)):
+        raise InputError(
+            f"can't tell if {train} is a class or the training split, as no test folder of classes is beside it: "
+            f"for the split, give {train} itself; for a class, put an image directly in it"
+        )
     return {None: root}
 
 

@@ -65,7 +65,9 @@ class Store:
             raise InputError(f"{self.path} is not a store: make one with 'amu memory ingest'")
         self._shards: list[Database] = []
         try:
-            for number in range(read_json(self.path / MANIFEST, FORMAT)["shards"]):
+            for number in range(
+                read_json(self.path / MANIFEST, FORMAT, "restore it, or ingest into a new store")["shards"]
+            ):
                 self._shards.append(Database(_shard_path(self.path, number)))
         except InputError:
             self.close()

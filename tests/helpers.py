@@ -7,7 +7,7 @@ from amu.cluster import run
 from amu.learner.settings import Settings
 
 # A threshold of 1 and little training make sure that classes are swapped.
-QUICK = {"tasks": 3, "exemplars": 6, "epochs": 2, "batch_size": 16, "threshold": 1.0}
+QUICK = {"device": "cpu", "tasks": 3, "exemplars": 6, "epochs": 2, "batch_size": 16, "threshold": 1.0}
 
 
 def write_class(folder, count, seed, side=16):

@@ -14,7 +14,7 @@ from amu.memory import InputError
 @pytest.fixture
 def amu(monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
-    handler = signal.getsignal(signal.SIGTERM)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
 
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["amu", *map(str, arguments)])
@@ -25,8 +25,7 @@ def amu(monkeypatch, capsys, tmp_path):
             status = stop.code
         return status, *capsys.readouterr()
 
-    yield call
-    signal.signal(signal.SIGTERM, handler)
+    return call
 
 
 @pytest.mark.parametrize(

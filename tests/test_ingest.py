@@ -157,3 +157,35 @@ def test_a_folder_of_other_files_is_not_made_a_store(data, tmp_path):
     with pytest.raises(InputError, match="neither a store nor empty"):
         ingest(tmp_path, open_source(data))
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+def test_a_later_ingest_never_puts_a_held_out_image_into_training(data, tmp_path):
+    ingest(tmp_path, open_source(data / "train"))
+    ingest(tmp_path, open_source(data))
+    assert counts(tmp_path) == dict.fromkeys("abcdef", (16, 9))
+
+
+def test_an_image_that_arrives_under_a_second_label_is_reported(data, store, tmp_path):
+    (tmp_path / "later" / "b").mkdir(parents=True)
+    shutil.copy(data / "train" / "a" / "0.png", tmp_path / "later" / "b")
+    assert "a stored train image of a" in ingest(store, open_source(tmp_path / "later")).notes[-1]
+
+
+def test_a_train_folder_that_could_be_a_class_or_a_split_is_refused(tmp_path):
+    for name in "train/a", "train/b", "unlabelled":
+        write_class(tmp_path / name, 2, seed=0)
+    with pytest.raises(InputError, match="a class or the training split"):
+        open_source(tmp_path)
+
+
+def test_many_skipped_files_are_counted_and_floats_are_not_stored_as_black(tmp_path):
+    write_class(tmp_path / "photos" / "a", 1, seed=0)
+    Image.fromarray(np.full((16, 16), 0.5, np.float32)).save(tmp_path / "photos" / "a" / "0.tif")
+    for number in range(100):
+        (tmp_path / "photos" / "a" / f"{number}.xml").touch()
+    report = ingest(tmp_path / "store", open_source(tmp_path / "photos"))
+    assert (report.added, len(report.notes), report.notes[-1]) == (
+        1,
+        51,
+        "Skipped in all: 100 .xml files, 1 .tif files",
+    )

@@ -164,7 +164,9 @@ def test_the_learner_gets_a_gpu_the_memory_none_and_rules_hold_through_ray(data,
         from amu.cluster.calls import Remote
         from amu.cluster.team import Team
 
-        job = prepare(Data.open(data, tmp_path), RunFolder(tmp_path), Settings(**QUICK), 1, False, Observer())
+        job = prepare(
+            Data.open(data, tmp_path), RunFolder(tmp_path), Settings(**QUICK | {"device": "auto"}), 1, False, Observer()
+        )
         team = Team(job.plan, job.store)
         assert [len(Remote(actor).gpus()) for actor in (team.learner, team.memory)] == [1, 0]
 

@@ -84,6 +84,7 @@ def test_uneven_tasks_and_tiny_classes_keep_their_labels(tmp_path):
     (tmp_path / "order.txt").write_text("one\na\nb\nc\nd\n")
     results = quick_run(root, tmp_path / "out", exemplars=50, epochs=15, class_order=tmp_path / "order.txt")
     assert [task.new_classes for task in results.tasks] == [["one", "a"], ["b", "c"], ["d"]]
+    assert results.notes == ["Not in the accuracies, for lack of images to score on: class 'one'"]
     assert (results.tasks[-1].unchecked, list(results.tasks[-1].test_recall)) == (["one"], list("abcd"))
     assert {name: len(ids) for name, ids in exemplars(tmp_path / "out", 2).items()} == dict.fromkeys("abcd", 20) | {
         "one": 1
@@ -191,3 +192,16 @@ def test_a_damaged_checkpoint_is_named(data, finished):
     RunFolder(finished).checkpoint(1).write_bytes(b"damaged")
     with pytest.raises(InputError, match=r"task-002\.safetensors"):
         quick_run(data, finished)
+
+
+def test_asking_for_a_missing_gpu_loses_nothing(data, finished, reference, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    with pytest.raises(InputError, match="no CUDA device"):
+        quick_run(data, finished, fresh=True, device="cuda")
+    assert outcome(finished) == outcome(reference)
+
+
+def test_one_training_image_a_task_is_enough_to_run(tmp_path):
+    results = quick_run(write_data(tmp_path / "data", "ab", train=1), tmp_path / "out", tasks=2)
+    assert [task.train_images for task in results.tasks] == [2, 4]
+    assert results.tasks[0].accuracy == {"cnn": 100, "nme": 100}
