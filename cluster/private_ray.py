@@ -27,6 +27,10 @@ SYSTEM_CONFIG = {
     # Otherwise an idle Python process is started for each core.
     "enable_worker_prestart": False,
     "prestart_worker_first_driver": False,
+    # When a daemon interrupts one compute thread, all of them wait.
+    "worker_niceness": 0,
+    "raylet_report_resources_period_milliseconds": 1000,
+    "task_events_report_interval_ms": 0,
 }
 OBJECT_STORE_BYTES = 1 << 30
 USER_HOME = "AMU_USER_HOME"
