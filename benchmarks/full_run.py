@@ -17,7 +17,7 @@ import psutil
 
 from amu.learner.folder import RunFolder
 
-SAMPLE_SECONDS = 2
+SAMPLE_SECONDS = 5  # reading memory maps takes time from the run
 
 
 def private_bytes(command: psutil.Popen) -> int:

@@ -1,6 +1,7 @@
 """The actors. Each wraps a plain class, and loads torch only in its own process."""
 
 import os
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -17,6 +18,8 @@ from .private_ray import restore_home
 if TYPE_CHECKING:
     from ..learner.evaluator import Evaluator
     from ..learner.task import Learner
+
+PROGRESS_SECONDS = 2.0
 
 
 class Actor:
@@ -49,23 +52,40 @@ class EvaluatorActor(Actor):
         return self._evaluator.score(task, checkpoint, scoring_key)
 
 
+class ProgressActor:
+    """Holds the count of images trained, so that the learner needs no second thread to answer for it.
+
+    An actor with threads computes off its main one, where a step was measured to be over a tenth slower.
+    """
+
+    _trained = 0
+
+    def report(self, trained: int) -> None:
+        self._trained = trained
+
+    def trained(self) -> int:
+        return self._trained
+
+
 class LearnerActor(Actor):
     _learner: "Learner"
     _trained = 0
+    _reported_at = 0.0
 
-    def start(self, plan: Plan, memory: Any, evaluator: Any) -> None:
+    def start(self, plan: Plan, memory: Any, evaluator: Any, progress: Any) -> None:
         restore_home()
         from ..learner.task import Learner
 
         self._learner = Learner(plan, cast(Memory, Remote(memory)), Remote(evaluator).check)
+        self._progress = progress
 
     def learn(self, task: int, previous: bytes | None) -> bytes:
-        return self._learner.learn(task, previous, self._count)
-
-    @ray.method(concurrency_group="progress")
-    def trained(self) -> int:
-        """Images trained on since the actor started. Answers while a task is running."""
-        return self._trained
+        checkpoint = self._learner.learn(task, previous, self._count)
+        Remote(self._progress).report(self._trained)
+        return checkpoint
 
     def _count(self, images: int) -> None:
         self._trained += images
+        if time.monotonic() - self._reported_at > PROGRESS_SECONDS:
+            self._reported_at = time.monotonic()
+            self._progress.report.remote(self._trained)

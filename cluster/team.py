@@ -9,10 +9,8 @@ import ray
 from ..learner.loop import Workers
 from ..learner.plan import Plan
 from ..memory import Memory
-from .actors import EvaluatorActor, LearnerActor, MemoryActor
+from .actors import PROGRESS_SECONDS, EvaluatorActor, LearnerActor, MemoryActor, ProgressActor
 from .calls import Call, Remote
-
-PROGRESS_SECONDS = 1.0
 
 
 class Team:
@@ -27,14 +25,13 @@ class Team:
         # Actors that ask for no CPU start even when all are held.
         self.memory = _create(MemoryActor, num_cpus=0).remote(store)
         self.checker = self.scorer = _create(EvaluatorActor, num_cpus=0).remote()
-        self.learner = _create(
-            LearnerActor, num_cpus=plan.threads, num_gpus=min(gpus, 1), concurrency_groups={"progress": 1}
-        ).remote()
+        self.progress = _create(ProgressActor, num_cpus=0).remote()
+        self.learner = _create(LearnerActor, num_cpus=plan.threads, num_gpus=min(gpus, 1)).remote()
         if resources["CPU"] >= 2 * plan.threads:
             self.scorer = _create(EvaluatorActor, num_cpus=plan.threads, num_gpus=int(gpus > 1)).remote()
 
         learner_gpus = Remote(self.learner).gpus()
-        starts = [self.learner.start.remote(plan, self.memory, self.checker)]
+        starts = [self.learner.start.remote(plan, self.memory, self.checker, self.progress)]
         starts += [actor.start.remote(plan, self.memory, learner_gpus) for actor in {self.checker, self.scorer}]
         for start in starts:
             Call(start).result()
@@ -48,7 +45,7 @@ class Team:
         done = False
         while not done:
             done = call.done(PROGRESS_SECONDS)
-            trained = Remote(self.learner).trained()
+            trained = Remote(self.progress).trained()
             advance(trained - self._reported)
             self._reported = trained
         return call.result()

@@ -17,8 +17,8 @@ RECIPES = {
         {
             "backbone": "convnet",
             "optimizer": "muon",
-            "epochs": 5,
-            "first_epochs": 10,
+            "epochs": 4,
+            "first_epochs": 8,
             "batch_size": 128,
             "learning_rate": 0.01,
             "weight_decay": 0.05,
