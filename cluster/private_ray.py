@@ -67,6 +67,11 @@ def private_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
                         _temp_dir=folder,
                         _system_config=dict(SYSTEM_CONFIG),
                     )
+                    # These two poll several times a second, for logs and autoscaling that nobody uses here.
+                    node = ray._private.worker._global_node
+                    assert node
+                    node.kill_log_monitor(check_alive=False)
+                    node.kill_monitor(check_alive=False)
                 yield
             finally:
                 with _signals_deferred():

@@ -1,15 +1,19 @@
 """Hands a learner's snapshots to the recall check and to test scoring."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ..evaluation import RecallCheck, Score, check_recall, score
 from ..evaluation.metrics import Labels
-from ..memory import Memory
+from ..memory import Memory, Samples
 from ..memory.records import Pixels
 from .checkpoint import Checkpoint, load_snapshot
 from .hardware import Hardware
 from .network import Frozen, nearest_mean, top_class
 from .plan import Plan
+
+CLASSES_PER_CALL = 25
 
 
 class Evaluator:
@@ -27,10 +31,16 @@ class Evaluator:
         model = Frozen(checkpoint.network, self._hardware)
         classes = self._plan.classes_after(task)
         labels, cnn, nme = [], [], []
-        for label, name in enumerate(classes):
-            if samples := self._memory.scoring_images(self._plan.run, scoring_key, name):
+        for label, samples in enumerate(self._scoring_images(classes, scoring_key)):
+            if samples:
                 features = model.features(samples.pixels(self._plan.image_size), self._plan.flip_average)
                 labels.append(np.full(len(samples), label))
                 cnn.append(top_class(model.logits(features)))
                 nme.append(nearest_mean(features, checkpoint.means))
         return score({"cnn": np.concatenate(cnn), "nme": np.concatenate(nme)}, np.concatenate(labels), classes)
+
+    def _scoring_images(self, classes: list[str], scoring_key: str) -> Iterator[Samples]:
+        """Class by class. A call to an actor costs milliseconds, but all classes at once might not fit."""
+        for start in range(0, len(classes), CLASSES_PER_CALL):
+            names = classes[start : start + CLASSES_PER_CALL]
+            yield from self._memory.scoring_images(self._plan.run, scoring_key, names).values()

@@ -1,7 +1,7 @@
 """The memory as runs see it: the store behind the rules of class-incremental learning."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -133,17 +133,16 @@ class Memory:
             raise AccessDenied(f"the run did not keep these images of {name_some(strange)}")
         return {name: self._store.fetch(name, "train", ids) for name, ids in exemplars.items()}
 
-    def scoring_images(self, run: str, scoring_key: str, name: str) -> Samples:
-        """A class's test images, or its validation images if the run has them. Learners are not given the key."""
+    def scoring_images(self, run: str, scoring_key: str, names: Sequence[str]) -> dict[str, Samples]:
+        """Test images by class, or validation images if the run has them. Learners are not given the key."""
         rules, _ = self._rules(run)
         key, task = self._ledger.look(run, lambda account: (account.get("scoring_key"), account.get("task")))
         if scoring_key != key:
             raise AccessDenied("test images are served to evaluators only")
-        self._require_reached(run, -1 if task is None else task, {name: None})
-        index = self._classes[name]
-        if rules.validation:
-            return self._store.fetch(name, "train", index.divide(rules.validation)[1])
-        return self._store.fetch(name, "test", index.test)
+        self._require_reached(run, -1 if task is None else task, names)
+        if share := rules.validation:
+            return {name: self._store.fetch(name, "train", self._classes[name].divide(share)[1]) for name in names}
+        return {name: self._store.fetch(name, "test", self._classes[name].test) for name in names}
 
     def usage(self, run: str, task: int) -> dict[str, int]:
         """Samples charged in a task, by class. Each class in it is one access."""
@@ -169,9 +168,9 @@ class Memory:
             self._opened[run] = rules, {name: task for task, names in enumerate(rules.tasks) for name in names}
         return self._opened[run]
 
-    def _require_reached(self, run: str, task: int, by_class: Mapping[str, object]) -> None:
+    def _require_reached(self, run: str, task: int, names: Iterable[str]) -> None:
         _, task_of = self._rules(run)
-        if ahead := [name for name in by_class if task_of.get(name, task + 1) > task]:
+        if ahead := [name for name in names if task_of.get(name, task + 1) > task]:
             raise AccessDenied(f"the run has not reached class {name_some(ahead)}")
 
     def _training_ids(self, name: str, rules: Rules) -> Ids:

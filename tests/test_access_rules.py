@@ -50,7 +50,7 @@ def test_future_classes_are_out_of_reach_by_every_route(memory, index):
         lambda: memory.draw("run", 2, {"e": 1}, "swap"),
         lambda: task.keep(ids),
         lambda: task.restore(ids),
-        lambda: memory.scoring_images("run", "key", "e"),
+        lambda: memory.scoring_images("run", "key", ["e"]),
     ):
         with pytest.raises(AccessDenied):
             attempt()
@@ -63,15 +63,15 @@ def test_test_images_need_the_scoring_key(memory, index):
     with pytest.raises(AccessDenied):
         task.keep({"d": index["d"].test[:2]})
     with pytest.raises(AccessDenied, match="evaluators only"):
-        memory.scoring_images("run", "guess", "a")
+        memory.scoring_images("run", "guess", ["a"])
     with pytest.raises(AccessDenied, match="other rules"):
         memory.open_run("run", Rules(TASKS, exemplars=4), "guess")
-    assert memory.scoring_images("run", "key", "a").ids.tolist() == index["a"].test.tolist()
+    assert memory.scoring_images("run", "key", ["a"])["a"].ids.tolist() == index["a"].test.tolist()
 
 
 def test_validation_images_are_scored_and_never_trained_on(memory, index):
     task = reach(memory, 0, validation=0.25)
-    scored = set(memory.scoring_images("run", "key", "a").ids)
+    scored = set(memory.scoring_images("run", "key", ["a"])["a"].ids)
     assert len(scored) == 5
     assert set(task.read_class("a").ids) == set(index["a"].train) - scored
     assert set(task.draw({"a": 1000}, "swap").samples["a"].ids) == set(index["a"].train) - scored

@@ -178,7 +178,7 @@ def test_the_learner_gets_a_gpu_the_memory_none_and_rules_hold_through_ray(data,
         with pytest.raises(AccessDenied):
             memory.read_class("run", job.plan.tasks[1][0])
         with pytest.raises(AccessDenied):
-            memory.scoring_images("run", "run", first)
+            memory.scoring_images("run", "run", [first])
 
         with pytest.raises(InputError, match="already connected"), private_ray(cpus=1):
             pass
