@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from ..evaluation import Results, TaskRecord
 from ..memory import InputError
 from ..memory.errors import name_some
-from ..memory.files import read_json, require_format, write_atomically, write_json
+from ..memory.files import damaged, read_json, require_format, write_atomically, write_json
 
 CHECKPOINT_FORMAT = 1
 Stored = TypeVar("Stored", bound=BaseModel)
@@ -122,4 +122,4 @@ def _read(path: Path, model: type[Stored], remedy: str) -> Stored | None:
     try:
         return model.model_validate(read_json(path, model.model_fields["format"].default, remedy))
     except ValidationError as error:
-        raise InputError(f"{path} is damaged, or was not written by AMU: {remedy}") from error
+        raise damaged(path, remedy) from error

@@ -32,9 +32,13 @@ def read_json(path: Path, known_format: int, remedy: str) -> dict[str, Any]:
         content = json.loads(path.read_bytes())
         found = content["format"]
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged, or was not written by AMU: {remedy}") from error
+        raise damaged(path, remedy) from error
     require_format(path, found, known_format)
     return content
+
+
+def damaged(path: Path, remedy: str) -> InputError:
+    return InputError(f"{path} is damaged, or was not written by AMU: {remedy}")
 
 
 def require_format(path: Path, found: object, known: int) -> None:

@@ -54,19 +54,21 @@ def ingest(path: Path | str, source: Source, advance: Callable[[int], None] = la
         repeated = _repeated(origins, store.classes())
     if not origins:
         raise InputError(f"none of the files is a readable image: {name_some(report.unreadable)}")
-    if report.unreadable:
-        skipped = [f"Skipped {origin!r}: {reason}" for origin, reason in report.unreadable.items()]
-        report.notes += skipped[:MOST_NAMED_FILES]
-        if len(skipped) > MOST_NAMED_FILES:
-            kinds = Counter(Path(origin).suffix.lower() or "other" for origin in report.unreadable)
-            report.notes.append(
-                f"Skipped in all: {', '.join(f'{n:,} {kind} files' for kind, n in kinds.most_common(9))}"
-            )
+    report.notes += _skipped(report.unreadable)
     if report.held_out:
         report.notes.append(f"The source has no test split, so {report.held_out:,} images are held out for testing.")
     if repeated:
         report.notes.append(f"The same image is under two labels or in both splits: {name_some(repeated, 3)}")
     return report
+
+
+def _skipped(unreadable: dict[str, str]) -> list[str]:
+    notes = [f"Skipped {origin!r}: {reason}" for origin, reason in unreadable.items()]
+    if len(notes) <= MOST_NAMED_FILES:
+        return notes
+    kinds = Counter(Path(origin).suffix.lower() or "other" for origin in unreadable)
+    totals = ", ".join(f"{count:,} {kind} files" for kind, count in kinds.most_common(9))
+    return [*notes[:MOST_NAMED_FILES], f"Skipped in all: {totals}"]
 
 
 def _repeated(origins: Origins, classes: dict[str, ClassIndex]) -> list[str]:
