@@ -49,11 +49,11 @@ def orthogonalise(matrix: Tensor) -> Tensor:
 
 
 class Optimizer:
-    """The chosen optimiser, with a rate that rises through the warm-up and then falls linearly to zero."""
+    """The chosen optimiser, with a rate that rises through the warm-up, is held, and then falls linearly to zero."""
 
     def __init__(self, network: nn.Module, settings: Settings, steps: int, dtype: torch.dtype) -> None:
         rate, decay = settings.learning_rate, settings.weight_decay
-        assert rate is not None and decay is not None and settings.warmup is not None
+        assert rate is not None and decay is not None and settings.warmup is not None and settings.hold is not None
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
         kernels = [parameter for parameter in trained if parameter.ndim == 4]
         others = [parameter for parameter in trained if parameter.ndim != 4]
@@ -65,9 +65,10 @@ class Optimizer:
         ]
         self._peaks = [part.defaults["lr"] for part in self._parts]
         self._steps, self._warmup, self._taken = steps, int(settings.warmup * steps), 0
+        self._fall = steps - max(self._warmup, int(settings.hold * steps))
 
     def step(self) -> None:
-        share = min((self._taken + 1) / (self._warmup + 1), (self._steps - self._taken) / (self._steps - self._warmup))
+        share = min((self._taken + 1) / (self._warmup + 1), 1, (self._steps - self._taken) / self._fall)
         for part, peak in zip(self._parts, self._peaks, strict=True):
             part.param_groups[0]["lr"] = share * peak
             part.step()

@@ -23,6 +23,7 @@ RECIPES = {
             "learning_rate": 0.01,
             "weight_decay": 0.05,
             "warmup": 0.15,
+            "hold": 0.0,
             "shift": 0.0625,
             "flip_average": True,
         },
@@ -38,6 +39,7 @@ RECIPES = {
             "learning_rate": 0.001,
             "weight_decay": 0.0,
             "warmup": 0.0,
+            "hold": 0.7,
             "shift": 0.125,
             "flip_average": False,
         }

@@ -56,7 +56,9 @@ class Settings(BaseModel):
     weight_decay: float | None = Field(None, ge=0)
     """Decoupled from the gradient. Default: the recipe's."""
     warmup: float | None = Field(None, ge=0, lt=1)
-    """Share of a task's steps over which the rate rises; it then falls linearly to zero. Default: the recipe's."""
+    """Share of a task's steps over which the rate rises to its peak. Default: the recipe's."""
+    hold: float | None = Field(None, ge=0, lt=1)
+    """Share of a task's steps before the rate starts to fall linearly to zero. Default: the recipe's."""
     shift: float | None = Field(None, ge=0, le=0.5)
     """Largest shift of a random crop, as a share of the image's side. Default: the recipe's."""
     flip_average: bool | None = None
