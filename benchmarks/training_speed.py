@@ -45,7 +45,7 @@ def avalanche_rate(store: Path, epochs: int, threads: int) -> float:
 
         def __init__(self) -> None:
             with Store(store) as opened:
-                classes = [opened.fetch(name, "train", index.train) for name, index in opened.classes().items()]
+                classes = [opened.fetch("train", {name: index.train}) for name, index in opened.classes().items()]
             self.pixels = [image for samples in classes for image in samples.pixels(SIDE)]
             self.targets = [label for label, samples in enumerate(classes) for _ in range(len(samples))]
 

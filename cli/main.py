@@ -9,7 +9,8 @@ from cyclopts import App, CycloptsError, Parameter
 from pydantic import ValidationError
 
 from ..learner.settings import Settings, explain
-from ..memory import InputError
+from ..memory import AccessDenied, InputError
+from .memory import memory
 
 # A working memory this small makes even digits get forgotten.
 DEMO = {"tasks": 5, "exemplars": 4, "epochs": 6, "batch_size": 32, "augment": "crop"}
@@ -20,7 +21,6 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-memory = App(name="memory", help="Work with a long-term memory store.")
 app.command(memory)
 
 
@@ -55,7 +55,7 @@ def run(
     Parameters
     ----------
     data
-        A folder of class folders (with or without train/ and test/), a store, or `digits`.
+        A store, or a source as for `amu memory ingest`: class folders, a CSV list, or a dataset's name.
     out
         Folder for the checkpoints, results.json and report.html.
     config
@@ -85,26 +85,6 @@ def report(folder: Path, /) -> None:
     print(run_folder.report)
 
 
-@memory.command
-def ingest(store: Path, source: str, /) -> None:
-    """Copy images into a store that many runs can share. Images that it already holds are not added again.
-
-    Parameters
-    ----------
-    store
-        The store's folder, made if need be.
-    source
-        A folder of class folders (with or without train/ and test/), or `digits`.
-    """
-    from ..memory import ingest, open_source
-    from .display import Display
-
-    opened = open_source(source, apart_from=store)
-    with Display() as display:
-        display.ingesting(len(opened))
-        display.ingested(ingest(store, opened, display.advance), store)
-
-
 def _run(data: str, out: Path, settings: Settings, fresh: bool) -> None:
     from ..cluster import run
     from .display import Display
@@ -125,6 +105,8 @@ def main() -> None:
         _exit(explain(error.__cause__) if isinstance(error.__cause__, ValidationError) else str(error), 2)
     except InputError as error:
         _exit(str(error), 2)
+    except AccessDenied as error:
+        _exit(str(error), 1)
     except (PermissionError, NotADirectoryError, FileNotFoundError, FileExistsError) as error:
         _exit(f"{error.filename}: {error.strerror}", 2)
     except OSError as error:

@@ -1,5 +1,6 @@
-"""Runs jobs on Ray. The only package that imports it, and only once a job needs it."""
+"""Runs jobs and servers on Ray. The only package that imports it, and only once it is needed."""
 
 from .job import run
+from .serving import connect, serve, stop
 
-__all__ = ["run"]
+__all__ = ["connect", "run", "serve", "stop"]

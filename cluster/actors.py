@@ -11,8 +11,11 @@ from ..evaluation import RecallCheck, Score
 from ..evaluation.metrics import Labels
 from ..learner.plan import Plan
 from ..memory import Memory
+from ..memory.allocator import keep_freed_memory
+from ..memory.ledger import Spent
 from ..memory.records import Pixels
 from .calls import Remote
+from .metrics import Metrics
 from .private_ray import restore_home
 
 if TYPE_CHECKING:
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from ..learner.task import Learner
 
 PROGRESS_SECONDS = 2.0
+SERVER_SPARE_BYTES = 64 << 20
 
 
 class Actor:
@@ -31,7 +35,18 @@ class Actor:
 class MemoryActor(Actor, Memory):
     def __init__(self, store: Path) -> None:
         restore_home()
+        keep_freed_memory(SERVER_SPARE_BYTES)
         super().__init__(store)
+        self._metrics = Metrics(store)
+
+    def retire(self) -> None:
+        """Free the store, and end without being restarted."""
+        self.close()
+        ray.actor.exit_actor()
+
+    def _count_draw(self, run: str, before: Spent, after: Spent, seconds: float) -> None:
+        super()._count_draw(run, before, after, seconds)
+        self._metrics.count_draw(self._allowance(run).label, before, after, seconds)
 
 
 class EvaluatorActor(Actor):

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import psutil
@@ -36,49 +36,67 @@ OBJECT_STORE_BYTES = 1 << 30
 USER_HOME = "AMU_USER_HOME"
 
 
+class Access(NamedTuple):
+    """What another process on this machine needs to join a private Ray."""
+
+    address: str
+    token: str
+
+
 @contextmanager
-def private_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
+def private_ray(cpus: int, gpus: int | None = None, metrics: bool = False) -> Iterator[Access]:
     """`gpus` is what Ray should schedule as GPUs; by default, those that it finds."""
-    authentication = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    token = secrets.token_hex(32)
+    # Not under TMPDIR, which can be too long for the 107 bytes of a socket's path.
     with (
-        # Not under TMPDIR, which can be too long for the 107 bytes of a socket's path.
         tempfile.TemporaryDirectory(prefix="amu-", dir="/tmp", ignore_cleanup_errors=True) as folder,
-        patch.dict(os.environ, STAY_ON_THIS_MACHINE | authentication),
+        on_loopback(token),
     ):
         import ray
 
+        try:
+            with _private_home(folder), signals_deferred():
+                ray.init(
+                    address="local",
+                    num_cpus=cpus,
+                    num_gpus=gpus,
+                    object_store_memory=OBJECT_STORE_BYTES,
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                    log_to_driver=False,
+                    _node_ip_address="127.0.0.1",
+                    _temp_dir=folder,
+                    _system_config=SYSTEM_CONFIG | {"enable_metrics_collection": metrics},
+                )
+                # These two poll several times a second, for logs and autoscaling that nobody uses here.
+                node = ray._private.worker._global_node
+                assert node
+                node.kill_log_monitor(check_alive=False)
+                node.kill_monitor(check_alive=False)
+            yield Access(node.gcs_address, token)
+        finally:
+            with signals_deferred():
+                started = _processes(folder)
+                ray.shutdown()
+                _end(started)
+
+
+@contextmanager
+def on_loopback(token: str) -> Iterator[None]:
+    """The surroundings in which to start or join a private Ray."""
+    with patch.dict(os.environ, STAY_ON_THIS_MACHINE, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=token):
+        import ray
+
         if ray.is_initialized():
-            raise InputError("this process is already connected to Ray: call ray.shutdown() first, or run in process")
+            raise InputError("this process is already connected to Ray: give its address, or run in process")
         # Ray keeps these two from the first time that it reads them, which may have been in the user's own code.
         tokens = ray._raylet.AuthenticationTokenLoader.instance()  # type: ignore[attr-defined]
         tokens.reset_cache()
-        with patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
-            try:
-                with _private_home(folder), _signals_deferred():
-                    ray.init(
-                        address="local",
-                        num_cpus=cpus,
-                        num_gpus=gpus,
-                        object_store_memory=OBJECT_STORE_BYTES,
-                        include_dashboard=False,
-                        logging_level=logging.ERROR,
-                        log_to_driver=False,
-                        _node_ip_address="127.0.0.1",
-                        _temp_dir=folder,
-                        _system_config=dict(SYSTEM_CONFIG),
-                    )
-                    # These two poll several times a second, for logs and autoscaling that nobody uses here.
-                    node = ray._private.worker._global_node
-                    assert node
-                    node.kill_log_monitor(check_alive=False)
-                    node.kill_monitor(check_alive=False)
+        try:
+            with patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
                 yield
-            finally:
-                with _signals_deferred():
-                    started = _processes(folder)
-                    ray.shutdown()
-                    _end(started)
-                    tokens.reset_cache()
+        finally:
+            tokens.reset_cache()
 
 
 def restore_home() -> None:
@@ -94,7 +112,7 @@ def _private_home(folder: str) -> Any:
 
 
 @contextmanager
-def _signals_deferred() -> Iterator[None]:
+def signals_deferred() -> Iterator[None]:
     """Finish starting or stopping before heeding Ctrl-C, and drop the SIGTERM handler that Ray installs."""
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -102,7 +120,7 @@ def _signals_deferred() -> Iterator[None]:
     received: list[int] = []
     handlers = {
         number: signal.signal(number, lambda number, _: received.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     }
     try:
         yield

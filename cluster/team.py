@@ -1,7 +1,6 @@
 """One run's actors, placed so that their compute threads never outnumber the cores."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, cast
 
 import ray
@@ -9,7 +8,7 @@ import ray
 from ..learner.loop import Workers
 from ..learner.plan import Plan
 from ..memory import Memory
-from .actors import PROGRESS_SECONDS, EvaluatorActor, LearnerActor, MemoryActor, ProgressActor
+from .actors import PROGRESS_SECONDS, EvaluatorActor, LearnerActor, ProgressActor
 from .calls import Call, Remote
 
 
@@ -19,11 +18,11 @@ class Team:
     Scoring gets its own actor if there are cores for both. Otherwise the checker does it, between tasks.
     """
 
-    def __init__(self, plan: Plan, store: Path) -> None:
+    def __init__(self, plan: Plan, memory: Any) -> None:
         resources = ray.cluster_resources()
         gpus = 0 if plan.settings.device == "cpu" else int(resources.get("GPU", 0))
+        self.memory = memory
         # Actors that ask for no CPU start even when all are held.
-        self.memory = _create(MemoryActor, num_cpus=0).remote(store)
         self.checker = self.scorer = _create(EvaluatorActor, num_cpus=0).remote()
         self.progress = _create(ProgressActor, num_cpus=0).remote()
         self.learner = _create(LearnerActor, num_cpus=plan.threads, num_gpus=min(gpus, 1)).remote()

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from ..memory.errors import InputError, name_some
-from .settings import Settings, read_text
+from ..memory.files import read_text
+from .settings import Settings
 
 
 def divide_into_tasks(classes: Collection[str], settings: Settings) -> list[list[str]]:

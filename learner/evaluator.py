@@ -33,7 +33,8 @@ class Evaluator:
         labels, cnn, nme = [], [], []
         for label, samples in enumerate(self._scoring_images(classes, scoring_key)):
             if samples:
-                features = model.features(samples.pixels(self._plan.image_size), self._plan.flip_average)
+                pixels = samples.pixels(self._plan.image_size, self._plan.threads)
+                features = model.features(pixels, self._plan.flip_average)
                 labels.append(np.full(len(samples), label))
                 cnn.append(top_class(model.logits(features)))
                 nme.append(nearest_mean(features, checkpoint.means))

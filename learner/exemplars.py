@@ -23,7 +23,7 @@ class Images:
 
     @classmethod
     def decode(cls, samples: Samples, size: int) -> Self:
-        return cls(samples.ids, samples.pixels(size))
+        return cls(samples.ids, samples.pixels(size, torch.get_num_threads()))
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -6,14 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from ..evaluation import Results, TaskRecord
 from ..memory import InputError
 from ..memory.errors import name_some
-from ..memory.files import damaged, read_json, require_format, write_atomically, write_json
+from ..memory.files import damaged, lock, read_json, require_format, write_atomically, write_json
 
 CHECKPOINT_FORMAT = 1
 Stored = TypeVar("Stored", bound=BaseModel)
@@ -47,15 +46,9 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file: give --out a folder")
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".run.lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"another run is using {self.path}: wait for it, or give another --out") from None
-        try:
+        taken = f"another run is using {self.path}: wait for it, or give another --out"
+        with lock(self.path / ".run.lock", if_taken=taken):
             yield
-        finally:
-            lock.release()
 
     def require_own_files(self) -> None:
         """Without run.json, files with our names are someone else's."""

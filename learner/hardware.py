@@ -1,7 +1,5 @@
 """The device that computes, and the number format that is fastest on it."""
 
-import ctypes
-import platform
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Self
@@ -9,8 +7,7 @@ from typing import Self
 import torch
 
 from ..memory import InputError
-
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
+from ..memory.allocator import keep_freed_memory
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,7 @@ class Hardware:
             torch.backends.cudnn.benchmark = True
             native = torch.cuda.is_bf16_supported(including_emulation=False)
             return cls(torch.device("cuda"), torch.bfloat16 if native else torch.float32)
-        _keep_freed_memory()
+        keep_freed_memory(1 << 30)
         native = torch.cpu._is_avx512_bf16_supported()  # emulated bfloat16 is slower than float32
         return cls(torch.device("cpu"), torch.bfloat16 if native else torch.float32)
 
@@ -38,11 +35,3 @@ class Hardware:
 def require_cuda() -> None:
     if not torch.cuda.is_available():
         raise InputError("--device cuda was given, but torch finds no CUDA device")
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from returning each step's activations to the kernel, only to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(M_TRIM_THRESHOLD, 1 << 30)

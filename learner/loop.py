@@ -50,7 +50,7 @@ def learn_tasks(job: Job, hire: Callable[[Job], AbstractContextManager[Workers]]
 
 def _learn_the_rest(job: Job, results: Results, learned: int, workers: Workers, observer: Observer) -> None:
     plan, folder, key = job.plan, job.folder, job.manifest.scoring_key
-    ledger_task = workers.memory.open_run(plan.run, plan.rules, key)
+    ledger_task = workers.memory.open_run(plan.run, plan.rules, key, folder.path.resolve().name, job.fingerprint)
     if (-1 if ledger_task is None else ledger_task) not in (learned - 1, learned):
         raise InputError(
             f"the checkpoints in {folder.path} don't match the ledger in {job.store}: restore both, or add --fresh"

@@ -9,7 +9,8 @@ from typing import Any
 
 from ..memory import ClassIndex, InputError, Source, Store, ingest, open_source
 from ..memory.errors import name_some
-from ..memory.sources import DIGITS
+from ..memory.index import fingerprint
+from ..memory.sources import NAMED
 from .class_order import divide_into_tasks
 from .folder import Manifest, RunFolder
 from .plan import Plan, make_plan
@@ -17,7 +18,7 @@ from .progress import Observer
 from .settings import Settings, flag
 
 # Where a run executes may change between attempts. The class order is compared by content.
-FREE_TO_CHANGE = {"device", "in_process", "class_order"}
+FREE_TO_CHANGE = {"address", "device", "in_process", "class_order"}
 
 
 @dataclass(frozen=True)
@@ -27,15 +28,19 @@ class Data:
     name: str
     location: Path | Source
     fingerprints: dict[str, str]
+    stored: dict[str, ClassIndex] | None = None
 
     @classmethod
     def open(cls, data: Path | str, out: Path) -> "Data":
-        name = Path(data).resolve().name
-        if data != DIGITS and Store.exists(data):
-            fingerprints = {label: index.fingerprint() for label, index in _classes(Path(data)).items()}
-            return cls(name, Path(data).resolve(), fingerprints)
+        if data not in NAMED and Store.exists(data):
+            return cls.of_store(Path(data), _classes(Path(data)))
         source = open_source(data, apart_from=out)
-        return cls(name, source, source.fingerprints())
+        return cls(Path(data).resolve().name, source, source.fingerprints())
+
+    @classmethod
+    def of_store(cls, store: Path, classes: dict[str, ClassIndex]) -> "Data":
+        fingerprints = {name: index.fingerprint() for name, index in classes.items()}
+        return cls(store.resolve().name, store.resolve(), fingerprints, classes)
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Job:
 
     data: str
     store: Path
+    fingerprint: str
     folder: RunFolder
     manifest: Manifest
     plan: Plan
@@ -71,9 +77,8 @@ def prepare(data: Data, folder: RunFolder, settings: Settings, cores: int, fresh
             shutil.rmtree(readable, ignore_errors=True)
             observer.ingesting(len(data.location))
             notes = ingest(readable, data.location, observer.advance).notes
-        plan = make_plan(
-            manifest.run if manifest else secrets.token_hex(16), settings, tasks, _classes(readable), cores
-        )
+        classes = data.stored or _classes(readable)
+        plan = make_plan(manifest.run if manifest else secrets.token_hex(16), settings, tasks, classes, cores)
         recorded = plan.settings.model_dump(mode="json")
         if manifest:
             _require_same(folder, _settings_difference(manifest, recorded, tasks))
@@ -94,7 +99,7 @@ def prepare(data: Data, folder: RunFolder, settings: Settings, cores: int, fresh
             readable.rename(store)
     finally:
         shutil.rmtree(folder.incoming_store, ignore_errors=True)
-    return Job(data.name, store, folder, manifest, plan)
+    return Job(data.name, store, fingerprint(classes, plan.classes), folder, manifest, plan)
 
 
 def _classes(store: Path) -> dict[str, ClassIndex]:

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from ..memory import InputError
+from ..memory.files import read_text
 from .recipes import RECIPES
 
 
@@ -68,6 +69,8 @@ class Settings(BaseModel):
     """The learner's compute threads. Default: the cores that this process may use, up to 16."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes CUDA if there is one."""
+    address: str | None = None
+    """The Ray cluster to run on, as HOST:PORT or `auto`. Default: a private Ray on this machine."""
     in_process: bool = False
     """Run in this process, without Ray."""
 
@@ -80,12 +83,18 @@ class Settings(BaseModel):
             name = key.strip().lower().replace("-", "_")
             if name in values:
                 raise ValueError(f"{flag(name)} is given twice")
-            if isinstance(value, str) and name != "class_order":
+            if isinstance(value, str) and name not in ("class_order", "address"):
                 value = value.strip().lower()
                 if value == "none" and name in cls.model_fields and cls.model_fields[name].default is None:
                     value = None
             values[name] = value
         return values
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.address and self.in_process:
+            raise ValueError("--in-process runs without Ray, so it can't go with --address")
+        return self
 
     @classmethod
     def checked(cls, values: Mapping[str, Any], where: str = "") -> Self:
@@ -111,7 +120,7 @@ class Settings(BaseModel):
         return epochs
 
     def overridden_by(self, other: "Settings") -> Self:
-        return self.model_copy(update=other.model_dump(exclude_unset=True))
+        return self.checked(self.model_dump(exclude_unset=True) | other.model_dump(exclude_unset=True))
 
     def with_recipe(self) -> Self:
         """These settings, with the recipe's values wherever none was given."""
@@ -127,17 +136,8 @@ def explain(error: ValidationError) -> str:
     """The first problem with some settings, in one line."""
     problem = error.errors()[0]
     if not problem["loc"]:
-        return problem["msg"]
+        return problem["msg"].removeprefix("Value error, ")
     name = flag(str(problem["loc"][0]))
     if problem["type"] == "extra_forbidden":
         return f"there is no setting {name}; 'amu run --help' lists them"
     return f"{name} can't be {problem['input']!r}: {problem['msg'][0].lower()}{problem['msg'][1:]}"
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
-    except OSError as error:
-        raise InputError(f"can't read {path}: {error.strerror}") from error

@@ -7,7 +7,7 @@ import torch
 
 from ..evaluation import RecallCheck, TaskRecord
 from ..evaluation.metrics import Labels
-from ..memory import Memory, TaskMemory
+from ..memory import InputError, Memory, TaskMemory
 from ..memory.records import Pixels
 from .checkpoint import Checkpoint, snapshot
 from .exemplars import ByClass, Images, herd, split_in_half, stack
@@ -83,6 +83,7 @@ class Learner:
         if previous is None:
             return Network(self._plan.backbone, derive_seed(self._settings.seed, 0, "backbone")), {}
         checkpoint = Checkpoint.from_bytes(previous, self._plan.backbone)
-        ids = dict(zip(self._plan.classes_after(memory.task - 1), checkpoint.exemplars, strict=True))
-        exemplars = {name: Images.decode(kept, self._plan.image_size) for name, kept in memory.restore(ids).items()}
+        exemplars = {name: Images.decode(kept, self._plan.image_size) for name, kept in memory.restore().items()}
+        if [kept.ids.tolist() for kept in exemplars.values()] != [ids.tolist() for ids in checkpoint.exemplars]:
+            raise InputError("the last checkpoint's exemplars are not those in the ledger: start over with --fresh")
         return checkpoint.network, exemplars

@@ -1,13 +1,16 @@
 """The long-term memory: images in LMDB shards, served to runs under access quotas."""
 
-from .client import TaskMemory
+from .client import Run, TaskMemory
 from .errors import AccessDenied, InputError
+from .forget import forget
+from .index import ClassIndex
 from .ingest import IngestReport, ingest
 from .ledger import Rules
-from .records import Samples
-from .service import Grant, Memory
-from .sources import Source, open_source
-from .store import ClassIndex, Store
+from .samples import Grant, Samples
+from .service import Memory
+from .sources import Source, from_dataset, open_source
+from .store import Store
+from .verify import Verdict, verify
 
 __all__ = [
     "AccessDenied",
@@ -17,10 +20,15 @@ __all__ = [
     "InputError",
     "Memory",
     "Rules",
+    "Run",
     "Samples",
     "Source",
     "Store",
     "TaskMemory",
+    "Verdict",
+    "forget",
+    "from_dataset",
     "ingest",
     "open_source",
+    "verify",
 ]

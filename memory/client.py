@@ -1,19 +1,21 @@
-"""A learner's handle on the memory."""
+"""A training loop's handles on the memory."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import secrets
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
-from .records import Ids, Samples
-from .service import Grant, Memory
+from .ledger import Rules
+from .records import Ids
+from .samples import Grant, Samples
+from .service import Memory
 
 
-@dataclass(frozen=True)
 class TaskMemory:
     """One task of one run. `memory` is a `Memory`, or anything that forwards calls to one."""
 
-    memory: Memory
-    run: str
-    task: int
+    def __init__(self, memory: Memory, run: str, task: int) -> None:
+        self.memory, self.run, self.task = memory, run, task
+        self._draws: Counter[str] = Counter()
 
     def begin(self) -> None:
         self.memory.begin_task(self.run, self.task)
@@ -21,11 +23,33 @@ class TaskMemory:
     def read_class(self, name: str) -> Samples:
         return self.memory.read_class(self.run, name)
 
-    def draw(self, counts: Mapping[str, int], purpose: str, index: int = 0) -> Grant:
-        return self.memory.draw(self.run, self.task, counts, purpose, index)
+    def draw(self, counts: Mapping[str, int], purpose: str = "swap", index: int | None = None) -> Grant:
+        """Without an `index`, each purpose's draws are numbered in turn, so a redone task repeats them for free."""
+        grant = self.memory.draw(self.run, self.task, counts, purpose, self._draws[purpose] if index is None else index)
+        self._draws[purpose] += index is None
+        return grant
 
     def keep(self, exemplars: Mapping[str, Ids]) -> None:
         self.memory.keep(self.run, self.task, exemplars)
 
-    def restore(self, exemplars: Mapping[str, Ids]) -> dict[str, Samples]:
-        return self.memory.restore(self.run, self.task, exemplars)
+    def restore(self) -> dict[str, Samples]:
+        return self.memory.restore(self.run, self.task)
+
+
+class Run:
+    """For your own loop. Giving the same `name` again takes up the run in the task that it had reached."""
+
+    def __init__(self, memory: Memory, rules: Rules, name: str | None = None) -> None:
+        self._memory, self.rules, self.name = memory, rules, name or secrets.token_hex(8)
+        self._task = memory.open_run(self.name, rules, self.name) or 0
+
+    def __iter__(self) -> Iterator[tuple[TaskMemory, list[str]]]:
+        """Begins each task in turn, and gives its handle and its new classes."""
+        for number in range(self._task, len(self.rules.tasks)):
+            task = TaskMemory(self._memory, self.name, number)
+            task.begin()
+            self._task = number
+            yield task, list(self.rules.tasks[number])
+
+    def test_images(self, names: Sequence[str]) -> dict[str, Samples]:
+        return self._memory.scoring_images(self.name, self.name, list(names))

@@ -1,21 +1,26 @@
-"""Stored files: written whole or not at all, and marked with a format version."""
+"""Stored files: written whole or not at all, marked with a format version, and locked while in use."""
 
+import fcntl
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from .errors import InputError
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
     """Replace `path` so that a crash leaves the old file or the new one. The caller holds the folder's lock."""
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
+    with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
-    partial.replace(path)
+    replace_durably(partial, path)
+
+
+def replace_durably(new: Path, path: Path) -> None:
+    new.replace(path)
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)
@@ -23,8 +28,28 @@ def write_atomically(path: Path, content: bytes) -> None:
         os.close(folder)
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    write_atomically(path, json.dumps(content, indent=1).encode() + b"\n")
+def lock(path: Path, *, shared: bool = False, if_taken: str | None = None) -> IO[bytes]:
+    """Held until the file is closed or its process dies. Waits, unless there is a message to raise `if_taken`."""
+    file = path.open("ab")
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (fcntl.LOCK_NB if if_taken else 0))
+    except BlockingIOError:
+        file.close()
+        raise InputError(if_taken) from None
+    return file
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    except OSError as error:
+        raise InputError(f"can't read {path}: {error.strerror}") from error
+
+
+def write_json(path: Path, content: dict[str, Any], mode: int = 0o666) -> None:
+    write_atomically(path, json.dumps(content, indent=1).encode() + b"\n", mode)
 
 
 def read_json(path: Path, known_format: int, remedy: str) -> dict[str, Any]:
@@ -43,4 +68,5 @@ def damaged(path: Path, remedy: str) -> InputError:
 
 def require_format(path: Path, found: object, known: int) -> None:
     if found != known:
-        raise InputError(f"{path} has format {found}, and this version of AMU reads format {known}: upgrade AMU")
+        remedy = "make it again" if isinstance(found, int) and found < known else "upgrade AMU"
+        raise InputError(f"{path} has format {found}, and this version of AMU reads format {known}: {remedy}")

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgpack
@@ -19,30 +18,21 @@ JPEG_QUALITY = 92
 
 
 class Record(NamedTuple):
+    """`origin` is the image's name in its source. `group` is a hash of its group's name, or 0."""
+
     digest: int
     short_side: int
     packed: bytes
+    origin: str
+    group: int
 
 
-@dataclass(frozen=True)
-class Samples:
-    """Images of one class, still packed: whoever reads them pays for decoding, not the server."""
-
-    ids: Ids
-    records: list[bytes]
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def pixels(self, size: int) -> Pixels:
-        """RGB images of shape (count, size, size, 3): scaled by the short side, then cropped at the centre."""
-        images = np.empty((len(self), size, size, 3), np.uint8)
-        for image, packed in zip(images, self.records, strict=True):
-            image[:] = _decode(packed, size)
-        return images
+def digest_of(content: bytes) -> int:
+    """62 bits, which leave room in an int64 to number the copies of one image."""
+    return int.from_bytes(hashlib.sha256(content).digest()[:8]) >> 2
 
 
-def encode(image: Image.Image, origin: str) -> Record:
+def encode(image: Image.Image, origin: str = "", group: int = 0) -> Record:
     if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
         raise ValueError("32-bit pixels have no known range: save it with 8 or 16 bits")
     image.draft("RGB", (STORED_SHORT_SIDE, STORED_SHORT_SIDE))  # large JPEGs decode at a fraction of their size
@@ -51,14 +41,28 @@ def encode(image: Image.Image, origin: str) -> Record:
     if min(image.size) > STORED_SHORT_SIDE:
         image = ImageOps.cover(image, (STORED_SHORT_SIDE, STORED_SHORT_SIDE))
     data, codec = image.tobytes(), "raw"
-    # 62 bits leave room in an int64 to number the copies of one image.
-    digest = int.from_bytes(hashlib.sha256(b"%d:" % image.width + data).digest()[:8]) >> 2
+    digest = digest_of(b"%d:" % image.width + data)
     if image.width * image.height > LARGEST_RAW_AREA:
         compressed = io.BytesIO()
-        image.save(compressed, "JPEG", quality=JPEG_QUALITY, subsampling=0)
+        image.save(compressed, "JPEG", quality=JPEG_QUALITY, subsampling=0, comment=b"")
         data, codec = compressed.getvalue(), "jpeg"
-    fields = {"codec": codec, "width": image.width, "height": image.height, "origin": origin, "data": data}
-    return Record(digest, min(image.size), msgpack.packb(fields))
+    return Record(digest, min(image.size), pack(codec, image.width, image.height, data), origin, group)
+
+
+def pack(codec: str, width: int, height: int, data: bytes) -> bytes:
+    """The pixels come last, so raw records of one size are rows of one array."""
+    return msgpack.packb([codec, width, height, data])
+
+
+def decode(packed: memoryview, size: int) -> Pixels:
+    codec, width, height, data = msgpack.unpackb(packed)
+    image: Image.Image
+    if codec == "raw":
+        image = Image.frombytes("RGB", (width, height), data)
+    else:
+        image = Image.open(io.BytesIO(data), formats=["JPEG"])
+        image.draft("RGB", (size, size))
+    return np.asarray(ImageOps.fit(image, (size, size)))
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
@@ -67,17 +71,3 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:  # hidden pixels hold arbitrary colours
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _decode(packed: bytes, size: int) -> Pixels:
-    fields = msgpack.unpackb(packed)
-    image: Image.Image
-    if fields["codec"] == "raw":
-        pixels = np.frombuffer(fields["data"], np.uint8).reshape(fields["height"], fields["width"], 3)
-        if pixels.shape[:2] == (size, size):
-            return pixels
-        image = Image.fromarray(pixels)
-    else:
-        image = Image.open(io.BytesIO(fields["data"]), formats=["JPEG"])
-        image.draft("RGB", (size, size))
-    return np.asarray(ImageOps.fit(image, (size, size)))

@@ -1,156 +1,181 @@
 """The memory as runs see it: the store behind the rules of class-incremental learning."""
 
-import hashlib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
 import msgpack
 import numpy as np
 
-from .errors import AccessDenied, name_some
-from .ledger import Account, Ledger, Rules
-from .records import Ids, Samples
-from .store import Store, pack_ids, unpack_ids
+from .errors import AccessDenied, InputError, name_some
+from .index import ClassIndex, Split, fingerprint, pack_ids, unpack_ids
+from .ledger import Account, Ledger, Result, Rules, Spent
+from .quota import Allowance
+from .records import Ids
+from .samples import Grant, Samples
+from .stats import latency_bucket, summarise
+from .store import Store
 
-
-@dataclass(frozen=True)
-class Grant:
-    """The answer to a draw: samples by class, and the classes that the quota left out."""
-
-    samples: dict[str, Samples]
-    denied: list[str]
+CACHED_RUNS = 256
+DATA_CHANGED = "images of the run's classes were added to the store or forgotten since it began: start a new run"
 
 
 class Memory:
-    """Serves the store as it was when opened. Tasks count from 0."""
+    """Each run sees its classes as they were when it was opened. Tasks count from 0."""
 
     def __init__(self, path: Path | str) -> None:
-        self._store = Store(path)
-        self._classes = self._store.classes()
-        self._ledger = Ledger(self._store.path / "ledger")
-        self._opened: dict[str, tuple[Rules, dict[str, int]]] = {}
+        self._store = Store(Path(path).absolute())
+        try:
+            self._ledger = Ledger(self._store.path)
+        except BaseException:
+            self._store.close()
+            raise
+        self._allowance = lru_cache(CACHED_RUNS)(self._read_allowance)
+        self._latencies: dict[str, Counter[int]] = defaultdict(Counter)  # written with the run's next change
+        self._closed = False
 
-    def open_run(self, run: str, rules: Rules, scoring_key: str) -> int | None:
-        """Start a run's ledger, or find it again. Returns the task that it is in, if it has begun one."""
-        if unknown := [name for task in rules.tasks for name in task if name not in self._classes]:
-            raise AccessDenied(f"the store has no class {name_some(unknown)}")
+    def classes(self) -> dict[str, ClassIndex]:
+        return self._store.classes()
+
+    def open_run(self, run: str, rules: Rules, scoring_key: str, label: str = "", data: str = "") -> int | None:
+        """Start a run's ledger, or find it again. Returns the task that it is in, if it has begun one.
+
+        `label` names the run in statistics. `data` is the fingerprint that the caller expects its classes to have.
+        """
+        classes = self.classes()
+        if unknown := [name for name in rules.classes if name not in classes]:
+            raise InputError(f"the store has no class {name_some(unknown)}")
+        found = fingerprint(classes, rules.classes)
+        terms = msgpack.unpackb(msgpack.packb(asdict(rules)))  # tuples become lists, as in the ledger
 
         def change(account: Account) -> int | None:
             if account.get("rules") is None:
-                account.put("rules", value=asdict(rules))
-                account.put("scoring_key", value=scoring_key)
-            if (account.get("rules"), account.get("scoring_key")) != (asdict(rules), scoring_key):
+                account.enrol()
+                account.put("rules", value=terms)
+                account.put("opened", value={"key": scoring_key, "label": label or run, "data": data or found})
+            if (account.get("rules"), account.get("opened")["key"]) != (terms, scoring_key):
                 raise AccessDenied("the run was opened with other rules")
+            if account.get("opened")["data"] != found:
+                raise InputError(DATA_CHANGED)
             return account.get("task")
 
-        return self._ledger.update(run, change)
+        task = self._update(run, change)
+        self._allowance(run)
+        return task
 
     def begin_task(self, run: str, task: int) -> None:
         """Move on to the next task, or stay in this one to redo it. There is no way back."""
-        rules, _ = self._rules(run)
+        tasks = len(self._allowance(run).rules.tasks)
 
         def change(account: Account) -> None:
             current = account.get("task")
-            if task not in ((0,) if current is None else (current, current + 1)) or task >= len(rules.tasks):
+            if task not in ((0,) if current is None else (current, current + 1)) or task >= tasks:
                 raise AccessDenied(f"the run can't go from task {current} to task {task}")
+            if current not in (None, task):
+                account.settle(current)
             account.put("task", value=task)
 
-        self._ledger.update(run, change)
+        self._update(run, change)
 
     def read_class(self, run: str, name: str) -> Samples:
         """All training images of a class of the current task, uncharged."""
-        rules, task_of = self._rules(run)
-        current = self._ledger.look(run, lambda account: account.get("task"))
-        if name not in task_of or task_of[name] != current:
+        allowance = self._allowance(run)
+        if allowance.task_of.get(name, -1) != self._ledger.look(run, lambda account: account.get("task")):
             raise AccessDenied(f"class {name!r} can be read in full only during its own task")
-        return self._store.fetch(name, "train", self._training_ids(name, rules))
+        return self._store.fetch("train", {name: allowance.training_ids(name)})
 
     def draw(self, run: str, task: int, counts: Mapping[str, int], purpose: str, index: int = 0) -> Grant:
         """Random training images by class, without replacement, granted in the order asked while the quota lasts.
 
         A repeat of (run, task, purpose, index) returns the recorded grant at no charge.
         """
-        rules, _ = self._rules(run)
-        self._require_reached(run, task, counts)
+        started = time.perf_counter()
+        allowance = self._allowance(run)
+        allowance.require_reached(task, counts)
         if any(count < 1 for count in counts.values()):
             raise ValueError("a draw takes at least one sample of each class that it names")
 
-        def change(account: Account) -> dict[str, Any]:
+        def change(account: Account) -> tuple[dict[str, Any], Spent, Spent]:
             account.require_task(task)
-            if (grant := account.get("grant", task, purpose, index)) is not None:
-                return grant
-            grant = {"ids": {}, "denied": []}
-            usage = account.get("usage", task) or {}
-            spent = sum(usage.values())
-            for name, count in counts.items():
-                ids = self._training_ids(name, rules)
-                count = min(count, len(ids))
-                accesses = len(usage) + (name not in usage)
-                if _over(accesses, rules.access_limit) or _over(spent + count, rules.sample_budget):
-                    grant["denied"].append(name)
-                    continue
-                random = _generator(rules.seed, task, purpose, index, name)
-                grant["ids"][name] = pack_ids(random.choice(ids, count, replace=False))
-                usage[name] = usage.get(name, 0) + count
-                spent += count
-            account.put("usage", task, value=usage)
-            account.put("grant", task, purpose, index, value=grant)
-            return grant
+            before = after = account.spent(task)
+            if (grant := account.get("grant", task, purpose, index)) is None:
+                granted, denied, after = allowance.charge(before, counts)
+                grant = {"request": [purpose, index], "counts": granted, "denied": denied}
+                account.put("grant", task, purpose, index, value=grant)
+                account.put("spent", task, value=after)
+            return grant, before, after
 
-        grant = self._ledger.update(run, change)
-        samples = {name: self._store.fetch(name, "train", unpack_ids(ids)) for name, ids in grant["ids"].items()}
-        return Grant(samples, grant["denied"])
+        grant, before, after = self._update(run, change)
+        ids = {name: allowance.drawn(task, purpose, index, name, count) for name, count in grant["counts"].items()}
+        images = self._store.fetch("train", ids)
+        if counts:
+            self._count_draw(run, before, after, time.perf_counter() - started)
+        return Grant(grant["counts"], images, grant["denied"])
 
     def keep(self, run: str, task: int, exemplars: Mapping[str, Ids]) -> None:
         """Record the working memory that the task ends with, so that a checkpoint needs only its ids."""
-        rules, task_of = self._rules(run)
-        self._require_reached(run, task, exemplars)
+        allowance = self._allowance(run)
+        allowance.require_reached(task, exemplars)
+        most = allowance.rules.exemplars
 
         def change(account: Account) -> None:
             account.require_task(task)
-            earlier = [account.get("kept", task - 1) or {}, *(grant["ids"] for grant in account.under("grant", task))]
+            given = {name: [unpack_ids(ids)] for name, ids in (account.get("kept", task - 1) or {}).items()}
+            given |= {name: [allowance.training_ids(name)] for name in allowance.rules.tasks[task]}
+            for grant in account.grants(task):
+                for name, count in grant["counts"].items():
+                    purpose, index = grant["request"]
+                    given.setdefault(name, []).append(allowance.drawn(task, purpose, index, name, count))
             for name, ids in exemplars.items():
-                seen = unpack_ids(b"".join(held.get(name, b"") for held in earlier))
-                allowed = self._training_ids(name, rules) if task_of[name] == task else seen
-                if len(ids) > rules.exemplars or not np.isin(ids, allowed).all():
-                    raise AccessDenied(f"a run keeps at most {rules.exemplars} images of {name!r}, all given to it")
+                if len(ids) > most or not np.isin(ids, np.concatenate(given.get(name, [ids[:0]]))).all():
+                    raise AccessDenied(f"a run keeps at most {most} images of {name!r}, all given to it")
             account.put("kept", task, value={name: pack_ids(ids) for name, ids in exemplars.items()})
             account.delete("kept", task - 2)
 
-        self._ledger.update(run, change)
+        self._update(run, change)
 
-    def restore(self, run: str, task: int, exemplars: Mapping[str, Ids]) -> dict[str, Samples]:
-        """The images of the working memory that the task starts with, uncharged."""
+    def restore(self, run: str, task: int) -> dict[str, Samples]:
+        """The working memory that the last task ended with, uncharged."""
 
         def question(account: Account) -> dict[str, bytes]:
             account.require_task(task)
             return account.get("kept", task - 1) or {}
 
-        kept = self._ledger.look(run, question)
-        if strange := [name for name, ids in exemplars.items() if kept.get(name) != pack_ids(ids)]:
-            raise AccessDenied(f"the run did not keep these images of {name_some(strange)}")
-        return {name: self._store.fetch(name, "train", ids) for name, ids in exemplars.items()}
+        return self._by_class(
+            "train", {name: unpack_ids(ids) for name, ids in self._ledger.look(run, question).items()}
+        )
 
     def scoring_images(self, run: str, scoring_key: str, names: Sequence[str]) -> dict[str, Samples]:
         """Test images by class, or validation images if the run has them. Learners are not given the key."""
-        rules, _ = self._rules(run)
-        key, task = self._ledger.look(run, lambda account: (account.get("scoring_key"), account.get("task")))
-        if scoring_key != key:
+        allowance = self._allowance(run)
+        opened, task = self._ledger.look(run, lambda account: (account.get("opened"), account.get("task")))
+        if scoring_key != opened["key"]:
             raise AccessDenied("test images are served to evaluators only")
-        self._require_reached(run, -1 if task is None else task, names)
-        if share := rules.validation:
-            return {name: self._store.fetch(name, "train", self._classes[name].divide(share)[1]) for name in names}
-        return {name: self._store.fetch(name, "test", self._classes[name].test) for name in names}
+        allowance.require_reached(-1 if task is None else task, names)
+        if allowance.rules.validation:
+            return self._by_class("train", {name: allowance.divided(name)[1] for name in names})
+        return self._by_class("test", {name: allowance.classes[name].test for name in names})
 
     def usage(self, run: str, task: int) -> dict[str, int]:
         """Samples charged in a task, by class. Each class in it is one access."""
-        return self._ledger.look(run, lambda account: account.get("usage", task) or {})
+        return self._ledger.look(run, lambda account: account.usage(task))
+
+    def stats(self) -> dict[str, Any]:
+        """What `amu memory stats --json` prints."""
+        self._write_latencies()
+        return summarise(self._store, self._ledger)
 
     def close(self) -> None:
-        self._ledger.close()
-        self._store.close()
+        if not self._closed:
+            self._closed = True
+            self._write_latencies()
+            self._ledger.close()
+            self._store.close()
 
     def __enter__(self) -> Self:
         return self
@@ -158,29 +183,36 @@ class Memory:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _rules(self, run: str) -> tuple[Rules, dict[str, int]]:
-        """The run's rules, and the task of each of its classes."""
-        if run not in self._opened:
-            fields = self._ledger.look(run, lambda account: account.get("rules"))
-            if fields is None:
-                raise AccessDenied(f"run {run!r} has not been opened")
-            rules = Rules(**fields)
-            self._opened[run] = rules, {name: task for task, names in enumerate(rules.tasks) for name in names}
-        return self._opened[run]
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        """Another process, such as a DataLoader's worker, opens the store for itself."""
+        return Memory, (self._store.path,)
 
-    def _require_reached(self, run: str, task: int, names: Iterable[str]) -> None:
-        _, task_of = self._rules(run)
-        if ahead := [name for name in names if task_of.get(name, task + 1) > task]:
-            raise AccessDenied(f"the run has not reached class {name_some(ahead)}")
+    def _count_draw(self, run: str, before: Spent, after: Spent, seconds: float) -> None:
+        self._latencies[run][latency_bucket(seconds)] += 1
 
-    def _training_ids(self, name: str, rules: Rules) -> Ids:
-        return self._classes[name].divide(rules.validation)[0]
+    def _update(self, run: str, change: Callable[[Account], Result]) -> Result:
+        latencies = self._latencies.pop(run, None)
 
+        def both(account: Account) -> Result:
+            if latencies:
+                account.put("latency", value=dict(latencies + Counter(account.get("latency"))))
+            return change(account)
 
-def _over(amount: int, limit: int | None) -> bool:
-    return limit is not None and amount > limit
+        return self._ledger.update(run, both)
 
+    def _write_latencies(self) -> None:
+        with suppress(OSError):  # on a full disk, these are not worth an error
+            for run in list(self._latencies):
+                self._update(run, lambda account: None)
 
-def _generator(*request: str | int) -> np.random.Generator:
-    """Seeded by the request alone, so that neither the run's id nor the other classes asked for change a draw."""
-    return np.random.default_rng(int.from_bytes(hashlib.sha256(msgpack.packb(request)).digest()[:16]))
+    def _read_allowance(self, run: str) -> Allowance:
+        terms, opened = self._ledger.look(run, lambda account: (account.get("rules"), account.get("opened")))
+        if terms is None:
+            raise AccessDenied(f"run {run!r} has not been opened")
+        rules, classes = Rules(**terms), self.classes()
+        if not classes.keys() >= set(rules.classes) or fingerprint(classes, rules.classes) != opened["data"]:
+            raise InputError(DATA_CHANGED)
+        return Allowance(rules, classes, opened["label"])
+
+    def _by_class(self, split: Split, ids: Mapping[str, Ids]) -> dict[str, Samples]:
+        return self._store.fetch(split, ids).divide({name: len(wanted) for name, wanted in ids.items()})

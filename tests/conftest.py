@@ -1,7 +1,11 @@
+import signal
+import sys
+
 import pytest
 from helpers import quick_run, write_data
 from hypothesis import settings
 
+from amu.cli.main import main
 from amu.memory import ingest, open_source
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
@@ -26,3 +30,20 @@ def reference(data, tmp_path_factory):
     out = tmp_path_factory.mktemp("reference")
     assert any(task.swapped for task in quick_run(data, out).tasks)
     return out
+
+
+@pytest.fixture
+def amu(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["amu", *map(str, arguments)])
+        status = 0
+        try:
+            main()
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return call

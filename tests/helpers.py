@@ -1,10 +1,16 @@
 import json
+import sys
+import time
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from amu.cluster import run
 from amu.learner.settings import Settings
+from amu.memory import Store
+
+AMU = Path(sys.executable).with_name("amu")
 
 # A threshold of 1 and little training make sure that classes are swapped.
 QUICK = {"device": "cpu", "tasks": 3, "exemplars": 6, "epochs": 2, "batch_size": 16, "threshold": 1.0}
@@ -39,3 +45,24 @@ def outcome(out):
     """Everything in a run's results that doesn't depend on the clock."""
     tasks = json.loads((out / "results.json").read_text())["tasks"]
     return [{key: value for key, value in task.items() if key != "train_seconds"} for task in tasks]
+
+
+def contents(store):
+    with Store(store) as opened:
+        return {name: (set(index.train), set(index.test)) for name, index in opened.classes().items()}
+
+
+def counts(store):
+    return {name: (len(train), len(test)) for name, (train, test) in contents(store).items()}
+
+
+def stored_pixels(store, name, size):
+    with Store(store) as opened:
+        return opened.fetch("train", {name: opened.classes()[name].train}).pixels(size)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

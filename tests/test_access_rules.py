@@ -1,14 +1,16 @@
 import subprocess
 import sys
 from collections import Counter
-from itertools import count
+from itertools import combinations, count
 
 import numpy as np
 import pytest
+from helpers import write_class
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from scipy.stats import chisquare
 
-from amu.memory import AccessDenied, Memory, Rules, Store, TaskMemory
+from amu.memory import AccessDenied, InputError, Memory, Rules, Run, Store, TaskMemory, ingest, open_source
 
 TASKS = [["a", "b", "c"], ["d"], ["e", "f"]]
 RUN_NUMBERS = count()
@@ -49,7 +51,6 @@ def test_future_classes_are_out_of_reach_by_every_route(memory, index):
         lambda: task.draw({"a": 1, "e": 1}, "swap"),
         lambda: memory.draw("run", 2, {"e": 1}, "swap"),
         lambda: task.keep(ids),
-        lambda: task.restore(ids),
         lambda: memory.scoring_images("run", "key", ["e"]),
     ):
         with pytest.raises(AccessDenied):
@@ -137,10 +138,9 @@ def test_restoring_exemplars_is_no_way_round_the_quota(memory, index):
     first.keep(kept)
     second = TaskMemory(memory, "run", 1)
     second.begin()
-    assert np.array_equal(second.restore(kept)["a"].ids, kept["a"])
-    for attempt in second.restore, second.keep:
-        with pytest.raises(AccessDenied):
-            attempt(others)
+    assert np.array_equal(second.restore()["a"].ids, kept["a"])
+    with pytest.raises(AccessDenied):
+        second.keep(others)
 
 
 def test_a_charge_survives_a_kill_and_is_not_made_twice(store):
@@ -162,3 +162,42 @@ os.kill(os.getpid(), 9)
         repeat = memory.draw("run", 1, {"a": 3}, "swap")
         assert repeat.samples["a"].ids.tolist() == [int(word) for word in killed.stdout.split()]
         assert memory.usage("run", 1) == {"a": 3}
+
+
+def test_draws_are_uniform_and_without_replacement(memory, index):
+    task = reach(memory, 0)
+    draws = [task.draw({"a": 5, "b": 5}).samples for _ in range(1500)]
+    a, b = (np.array([np.searchsorted(index[name].train, draw[name].ids) for draw in draws]) for name in "ab")
+    assert {len(set(draw)) for draw in a.tolist()} == {5}
+    pairs = Counter(pair for draw in a.tolist() for pair in combinations(sorted(draw), 2))
+    assert len(pairs) == 190
+    # Each image, each pair of images, and the two classes' first images against each other.
+    for observed in np.bincount(a.ravel()), list(pairs.values()), np.bincount((a[:, 0] - b[:, 0]) % 20):
+        assert chisquare(observed).pvalue > 0.001
+
+
+def test_a_run_keeps_its_view_while_the_store_grows_and_a_new_run_sees_more(memory, store, tmp_path):
+    early = reach(memory, 0, "early")
+    write_class(tmp_path / "more" / "a", 5, seed=77)
+    ingest(store, open_source(tmp_path / "more"))
+    assert (len(early.read_class("a")), len(reach(memory, 0, "late").read_class("a"))) == (20, 24)
+    with Memory(store) as restarted, pytest.raises(InputError, match="start a new run"):
+        restarted.draw("early", 0, {"a": 1}, "swap")
+
+
+def test_a_named_run_is_taken_up_in_its_task_and_redoes_its_draws_for_free(memory):
+    def until_second_task():
+        for task, names in Run(memory, Rules([("a",), ("b", "c")]), "mine"):
+            drawn = [task.draw({"a": np.int64(3)}).images.ids.tolist() for _ in range(2)]
+            yield task.task, names, drawn
+
+    first, again = list(until_second_task()), list(until_second_task())
+    assert again == first[1:]
+    assert first[1][2][0] != first[1][2][1]
+    assert [memory.usage("mine", task) for task in (0, 1)] == [{"a": 6}, {"a": 6}]
+
+
+@pytest.mark.parametrize("rules", [{"tasks": ["ab"]}, {"tasks": [[0]]}, {"tasks": [["a"], ["a"]]}, {"tasks": [["z"]]}])
+def test_mistaken_rules_are_refused(memory, rules):
+    with pytest.raises(InputError):
+        Run(memory, Rules(**rules))

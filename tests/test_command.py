@@ -1,31 +1,12 @@
 import json
-import signal
 import subprocess
 import sys
 
 import pytest
 from helpers import flags, outcome, write_data
 
-from amu.cli.main import main
 from amu.learner.class_order import read_class_order
 from amu.memory import InputError
-
-
-@pytest.fixture
-def amu(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["amu", *map(str, arguments)])
-        status = 0
-        try:
-            main()
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return call
 
 
 @pytest.mark.parametrize(
@@ -47,6 +28,14 @@ def amu(monkeypatch, capsys, tmp_path):
         ("run DATA --out out --tasks 2 --class-order typo.toml", "line 1: the data has no class"),
         ("report empty", "no results.json"),
         ("memory ingest store nowhere", "nowhere does not exist"),
+        ("memory ingest store typo.toml", "no header row"),
+        ("memory stats empty", "not a store"),
+        ("memory verify nowhere", "not a store"),
+        ("memory serve empty", "not a store"),
+        ("memory stop empty", "no server on this machine"),
+        ("memory forget empty", "say what to forget"),
+        ("memory stats empty --address head", "HOST:PORT"),
+        ("run DATA --out out --address auto --in-process", "can't go with --address"),
     ],
 )
 def test_bad_input_gets_one_line_and_status_2(amu, data, tmp_path, arguments, cause):

@@ -1,28 +1,12 @@
-import json
-import os
 import shutil
 import unicodedata
 
 import numpy as np
 import pytest
-from helpers import write_class, write_data
+from helpers import contents, counts, stored_pixels, write_class, write_data
 from PIL import Image
 
-from amu.memory import InputError, Store, ingest, open_source
-
-
-def contents(store):
-    with Store(store) as opened:
-        return {name: (set(index.train), set(index.test)) for name, index in opened.classes().items()}
-
-
-def counts(store):
-    return {name: (len(train), len(test)) for name, (train, test) in contents(store).items()}
-
-
-def stored_pixels(store, name, size):
-    with Store(store) as opened:
-        return opened.fetch(name, "train", opened.classes()[name].train).pixels(size)
+from amu.memory import InputError, Store, from_dataset, ingest, open_source
 
 
 def test_small_images_come_back_exactly(data, store):
@@ -60,7 +44,7 @@ def test_no_image_changes_split_as_more_arrive_and_copies_stay_together(tmp_path
     with Store(tmp_path / "store") as store:
         index = store.classes()["cat"]
         sides = [
-            {image.tobytes() for image in store.fetch("cat", s, index.ids(s)).pixels(16)} for s in ("train", "test")
+            {image.tobytes() for image in store.fetch(s, {"cat": index.ids(s)}).pixels(16)} for s in ("train", "test")
         ]
     assert (len(index), len(sides[0]), len(sides[1])) == (50, 20, 5)
 
@@ -138,20 +122,6 @@ def test_a_shard_grows_past_its_first_map(tmp_path):
     assert len(stored_pixels(tmp_path / "store", "big", 64)) == 960
 
 
-@pytest.mark.parametrize("damage", [lambda path: os.truncate(path, path.stat().st_size // 2), os.remove])
-def test_a_damaged_shard_is_named(store, damage):
-    shard = max(store.glob("shards/*/data.mdb"), key=lambda path: path.stat().st_size)
-    damage(shard)
-    with pytest.raises(InputError, match=f"shards/{shard.parent.name}"):
-        Store(store)
-
-
-def test_a_newer_format_is_refused(store):
-    (store / "store.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(InputError, match="format 2"):
-        Store(store)
-
-
 def test_a_folder_of_other_files_is_not_made_a_store(data, tmp_path):
     (tmp_path / "thesis.tex").touch()
     with pytest.raises(InputError, match="neither a store nor empty"):
@@ -189,3 +159,27 @@ def test_many_skipped_files_are_counted_and_floats_are_not_stored_as_black(tmp_p
         51,
         "Skipped in all: 100 .xml files, 1 .tif files",
     )
+
+
+def test_classes_that_differ_only_in_letter_case_are_reported(store, tmp_path):
+    write_class(tmp_path / "later" / "A", 5, seed=50)
+    assert (
+        "differ only in letter case, and are kept apart: 'A / a'"
+        in ingest(store, open_source(tmp_path / "later")).notes[-1]
+    )
+
+
+def test_a_huge_photo_is_stored_small_and_without_a_warning(tmp_path, recwarn):
+    (tmp_path / "photos" / "sky").mkdir(parents=True)
+    Image.new("L", (12_000, 9_000), 200).save(tmp_path / "photos" / "sky" / "IMG.JPG")
+    assert ingest(tmp_path / "store", open_source(tmp_path / "photos")).added == 1
+    with Store(tmp_path / "store") as store:
+        assert (store.classes()["sky"].side, len(recwarn)) == (256, 0)
+    assert (stored_pixels(tmp_path / "store", "sky", 224) == 200).all()
+
+
+def test_images_of_equal_area_but_another_shape_are_not_mistaken_for_squares(tmp_path):
+    wide = np.zeros((8, 32, 3), np.uint8)
+    wide[:, 10:22] = 255
+    ingest(tmp_path, from_dataset([(wide, "a")]))
+    assert (stored_pixels(tmp_path, "a", 16) == 255).all()

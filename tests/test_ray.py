@@ -2,8 +2,6 @@ import ipaddress
 import os
 import signal
 import subprocess
-import sys
-import time
 import uuid
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import QUICK, flags, outcome, quick_run
+from helpers import AMU, QUICK, flags, outcome, quick_run, wait_until
 
 from amu.cluster.private_ray import private_ray
 from amu.learner.folder import RunFolder
@@ -19,8 +17,6 @@ from amu.learner.preparation import Data, prepare
 from amu.learner.progress import Observer
 from amu.learner.settings import Settings
 from amu.memory import AccessDenied, InputError
-
-AMU = Path(sys.executable).with_name("amu")
 
 
 class Command:
@@ -67,13 +63,6 @@ def is_alive(process):
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @pytest.fixture
@@ -162,12 +151,13 @@ def test_with_64_cores_scoring_has_its_own_actor_and_the_numbers_are_the_same(da
 def test_the_learner_gets_a_gpu_the_memory_none_and_rules_hold_through_ray(data, tmp_path):
     with private_ray(cpus=1, gpus=2):
         from amu.cluster.calls import Remote
+        from amu.cluster.server import start_memory
         from amu.cluster.team import Team
 
         job = prepare(
             Data.open(data, tmp_path), RunFolder(tmp_path), Settings(**QUICK | {"device": "auto"}), 1, False, Observer()
         )
-        team = Team(job.plan, job.store)
+        team = Team(job.plan, start_memory(job.store))
         assert [len(Remote(actor).gpus()) for actor in (team.learner, team.memory)] == [1, 0]
 
         memory = team.workers().memory

@@ -1,0 +1,55 @@
+"""A store's memory actor: a job's own, or a named one that outlives jobs and that they share."""
+
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from ..memory import Memory
+from .actors import MemoryActor
+from .calls import Remote
+
+NAMESPACE = "amu"
+MOST_RESTARTS = 20
+
+
+def find_server(store: Path) -> Any:
+    """The store's named actor, or None."""
+    try:
+        return ray.get_actor(_name(store), NAMESPACE)
+    except ValueError:
+        return None
+
+
+def start_memory(store: Path, *, named: bool = False) -> Any:
+    """On this node, which has the store."""
+    Memory(store).close()  # an error in an actor's constructor would arrive only as its death
+    lasting = {"name": _name(store), "namespace": NAMESPACE, "lifetime": "detached", "get_if_exists": True}
+    actor = (
+        ray.remote(MemoryActor)
+        .options(
+            num_cpus=0,  # so that it starts even when all are held
+            scheduling_strategy=NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False),
+            max_restarts=MOST_RESTARTS,
+            max_task_retries=-1,  # every call may be repeated, and none is charged twice
+            **(lasting if named else {}),
+        )
+        .remote(store.resolve())
+    )
+    if named:
+        Remote(actor).gpus()
+    return actor
+
+
+def metrics_address() -> str | None:
+    """This node's Prometheus endpoint. Ray has one only with its `default` extra."""
+    from ray._private.utils import get_dashboard_dependency_error
+
+    (node,) = (node for node in ray.nodes() if node["NodeID"] == ray.get_runtime_context().get_node_id())
+    address = f"http://{node['NodeManagerAddress']}:{node['MetricsExportPort']}/metrics"
+    return None if get_dashboard_dependency_error() else address
+
+
+def _name(store: Path) -> str:
+    return f"memory of {store.resolve()}"

@@ -1,0 +1,68 @@
+"""Start, reach and stop a store's server. Ray is loaded only once the surroundings are set for it."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from ..learner.plan import allowed_cores
+from ..memory import InputError, Memory, Store
+from ..memory.files import lock
+from .joining import joined, publish
+from .private_ray import private_ray
+
+POLL_SECONDS = 0.5
+
+
+class Served(NamedTuple):
+    address: str
+    metrics: str | None
+
+
+def serve(store: Path | str, address: str | None = None, ready: Callable[[Served], None] = lambda _: None) -> None:
+    """On a cluster, returns with the server running. Otherwise serves on a private Ray until stopped."""
+    store = Path(store)
+    Store(store).close()
+    with ExitStack() as stack:
+        if address:
+            stack.enter_context(joined(store, address))
+        else:
+            stack.enter_context(lock(store / ".server.lock", if_taken=f"{store} is already being served"))
+            access = stack.enter_context(private_ray(allowed_cores(), metrics=True))
+        from .server import find_server, metrics_address, start_memory
+
+        start_memory(store, named=True)
+        if address:
+            return ready(Served(address, metrics_address()))
+        stack.enter_context(publish(store, access))
+        ready(Served(access.address, metrics_address()))
+        while find_server(store):
+            time.sleep(POLL_SECONDS)
+
+
+@contextmanager
+def connect(store: Path | str, address: str | None = None) -> Iterator[Memory]:
+    """A `Memory` whose calls go to the store's server: on the cluster at `address`, or else its private one."""
+    with _server(Path(store), address) as actor:
+        from .calls import Remote
+
+        yield cast(Memory, Remote(actor))
+
+
+def stop(store: Path | str, address: str | None = None) -> None:
+    with _server(Path(store), address) as actor:
+        from .calls import Remote, WorkerLost
+
+        with suppress(WorkerLost):  # the answer that is expected
+            Remote(actor).retire()
+
+
+@contextmanager
+def _server(store: Path, address: str | None) -> Iterator[Any]:
+    with joined(store, address):
+        from .server import find_server
+
+        if not (actor := find_server(store)):
+            raise InputError(f"that Ray has no server for {store.resolve()}: start one with 'amu memory serve'")
+        yield actor

@@ -1,0 +1,98 @@
+"""Remove classes or single images, and with them their bytes from the store's files."""
+
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from .errors import InputError, name_some
+from .files import replace_durably
+from .index import SPLITS, Split, originals
+from .records import Ids, Record
+from .shard import Shard
+from .sources import Item
+from .sources.items import as_text
+from .store import Store
+
+RECORDS_PER_COMMIT = 2000
+Doomed = dict[tuple[str, Split], Ids]
+
+
+def forget(path: Path | str, classes: Collection[str] = (), images: Collection[Path | str] = ()) -> dict[str, int]:
+    """Returns how many images each class lost. If any name is not in the store, nothing is removed.
+
+    An image is a file with the same pixels, or the name that it had in its source. All its copies go, in any class.
+    """
+    staging = Path(path) / ".rewritten"
+    with Store(path, alone=True) as store:
+        shutil.rmtree(staging, ignore_errors=True)  # an interrupted call's copies
+        doomed = _find(store, [as_text(name) for name in classes], images)
+        shards = sorted({store.shard_number(name) for name, _ in doomed})
+        try:
+            # Deleted values linger in free pages, and a compacting copy keeps them in the gaps of its pages.
+            for number in shards:
+                _rewrite(store.shards[number], staging / str(number), doomed)
+            for number in shards:
+                replace_durably(staging / str(number) / "data.mdb", store.shards[number].database.file)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+    lost: dict[str, int] = defaultdict(int)
+    for (name, _), ids in doomed.items():
+        lost[name] += len(ids)
+    return dict(lost)
+
+
+def _find(store: Store, classes: Collection[str], images: Collection[Path | str]) -> Doomed:
+    held = store.classes()
+    if unknown := [name for name in classes if name not in held]:
+        raise InputError(f"{store.path} has no class {name_some(unknown)}, so nothing was forgotten")
+    stored = {(name, split): index.ids(split) for name, index in held.items() for split in SPLITS}
+    digests = _digests(store, stored, images) if images else []
+    doomed = {
+        (name, split): ids if name in classes else ids[np.isin(originals(ids), digests)]
+        for (name, split), ids in stored.items()
+    }
+    return {place: ids for place, ids in doomed.items() if len(ids)}
+
+
+def _digests(store: Store, stored: Doomed, images: Iterable[Path | str]) -> list[int]:
+    named: dict[str, set[int]] = {as_text(os.fspath(image)): set() for image in images}
+    files = {}
+    for image in filter(os.path.isfile, images):
+        if isinstance(record := Item("", None, os.fspath(image)).read(), Record):
+            files[as_text(os.fspath(image))] = record.digest
+    present = set()
+    for (name, split), ids in stored.items():
+        origins = store.shard(name).origins(name, split)
+        for image_id, digest in zip(ids.tolist(), originals(ids).tolist(), strict=True):
+            present.add(digest)
+            named.get(origins.get(image_id, ""), set()).add(digest)
+    named |= {name: {digest} for name, digest in files.items() if digest in present}
+    if unknown := [name for name, digests in named.items() if not digests]:
+        raise InputError(f"{store.path} has no image {name_some(unknown)}, so nothing was forgotten")
+    if ambiguous := [name for name, digests in named.items() if len(digests) > 1]:
+        raise InputError(f"different images were ingested as {name_some(ambiguous)}: give the file itself")
+    return [digest for digests in named.values() for digest in digests]
+
+
+def _rewrite(shard: Shard, folder: Path, doomed: Doomed) -> None:
+    copy = Shard.create(folder, shard.identity)
+    with closing(copy.database):
+        for name, index in shard.classes().items():
+            for split in SPLITS:
+                kept = np.setdiff1d(index.ids(split), doomed.get((name, split), index.train[:0]))
+                records = shard.records(name, index, split, kept)
+                while batch := {image: _sound(record) for image, record in islice(records, RECORDS_PER_COMMIT)}:
+                    copy.add(name, lambda _: {split: batch})  # noqa: B023 - called at once
+    shutil.copymode(shard.database.file, copy.database.file)
+
+
+def _sound(record: Record | str) -> Record:
+    if isinstance(record, str):
+        raise InputError(f"{record}, so nothing was forgotten: forget all that 'amu memory verify' names with it")
+    return record

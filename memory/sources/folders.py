@@ -1,0 +1,69 @@
+"""A folder of class folders, with or without a folder for each split."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import InputError, name_some
+from ..index import Split
+from .items import TEST_NAMES, TRAIN_NAMES, Item, Source, as_text
+
+SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+
+
+def class_folders(root: Path) -> Source:
+    classes: dict[str, list[Item]] = {}
+    splits = _split_folders(root)
+    in_use = {folder.name for folder in splits.values()}
+    unused = [] if root in splits.values() else [e for e in _entries(root) if e.is_dir() and e.name not in in_use]
+    start = len(os.path.join(root, ""))  # noqa: PTH118 - the trailing separator counts
+    for split, parent in splits.items():
+        for entry in _entries(parent):
+            if entry.is_dir() and (items := [Item(as_text(path[start:]), split, path) for path in _files(entry.path)]):
+                classes.setdefault(as_text(entry.name), []).extend(items)
+            else:
+                unused.append(entry)
+    if not classes:
+        raise InputError(f"{root} has no class folders with images: put each class's images in a folder of its own")
+    names = name_some(as_text(entry.path[start:]) for entry in unused)
+    notes = [f"Left out, as empty or not in a class folder of the splits in use: {names}"] if unused else []
+    return Source(classes, notes)
+
+
+def _split_folders(root: Path) -> dict[Split | None, Path]:
+    """The folders that hold class folders. A class may itself be called 'train'."""
+    folders = [Path(entry) for entry in _entries(root) if entry.is_dir()]
+    parents = {
+        folder.name.casefold(): folder
+        for folder in folders
+        if folder.name.casefold() in TRAIN_NAMES + TEST_NAMES and any(e.is_dir() for e in _entries(folder))
+    }
+    train = next((parents[name] for name in TRAIN_NAMES if name in parents), None)
+    test = next((parents[name] for name in TEST_NAMES if name in parents), None)
+    if train and test:
+        return {"train": train, "test": test}
+    if train and all(folder.name.casefold() in TRAIN_NAMES + TEST_NAMES for folder in folders):
+        return {None: train}
+    if train and all(entry.is_dir() for entry in _entries(train)):
+        raise InputError(
+            f"can't tell if {train} is a class or the training split, as no test folder of classes is beside it: "
+            f"for the split, give {train} itself; for a class, put an image directly in it"
+        )
+    return {None: root}
+
+
+def _entries(folder: Path | str) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        visible = [e for e in entries if not e.name.startswith(".") and e.name.casefold() not in SYSTEM_FILES]
+    return sorted(visible, key=lambda entry: entry.name)
+
+
+def _files(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real in above:  # a link back to a folder that holds it
+        return
+    for entry in _entries(folder):
+        if entry.is_dir():
+            yield from _files(entry.path, above | {real})
+        elif entry.is_file() or entry.is_symlink():  # reading a pipe would block
+            yield entry.path

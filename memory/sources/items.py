@@ -1,0 +1,73 @@
+"""A source, listed: its images by class, not yet read."""
+
+import hashlib
+import os
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image, UnidentifiedImageError
+
+from ..index import Split
+from ..records import Record, encode
+
+IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
+TRAIN_NAMES = ("train", "training")
+TEST_NAMES = ("test", "testing", "val", "valid", "validation")  # the first that is there is used
+
+
+class Item(NamedTuple):
+    """One image of a source. It has no split if the source has none. `group` is a hash, or 0."""
+
+    origin: str
+    split: Split | None
+    content: str | Callable[[], Image.Image]  # a file's path, or a way to get the image
+    group: int = 0
+
+    def read(self) -> Record | str:
+        """The item's record, or why it has none."""
+        try:
+            if not isinstance(self.content, str):
+                return encode(self.content(), self.origin, self.group)
+            with Image.open(self.content, formats=IMAGE_FORMATS) as image:
+                return encode(image, self.origin, self.group)
+        except UnidentifiedImageError:
+            return "not an image in a supported format"
+        except Exception as error:  # damaged files make Pillow's decoders raise nearly anything
+            return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+    def digest(self) -> bytes:
+        try:
+            content = Path(self.content).read_bytes() if isinstance(self.content, str) else self.content().tobytes()
+        except OSError:  # ingest names the file
+            content = b""
+        return hashlib.sha256(content).digest() + f"{self.split}{self.group or ''}".encode()
+
+
+@dataclass
+class Source:
+    classes: dict[str, list[Item]]
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        # Training images first, whatever the order in which they were listed.
+        self.classes = {
+            name: sorted(items, key=lambda item: item.split == "test") for name, items in sorted(self.classes.items())
+        }
+
+    def __len__(self) -> int:
+        return sum(map(len, self.classes.values()))
+
+    def fingerprints(self) -> dict[str, str]:
+        """A hash of each class's files, which tells changed data without decoding it."""
+        return {
+            name: hashlib.sha256(b"".join(sorted(item.digest() for item in items))).hexdigest()[:16]
+            for name, items in self.classes.items()
+        }
+
+
+def as_text(name: str) -> str:
+    """A name as text that is the same on every system: macOS decomposes accents."""
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
