@@ -60,7 +60,7 @@ def main() -> None:
     measure("resumed", arguments["resumed"])
 
     results = [found for folder in folders.values() if (found := RunFolder(folder).read_results())]
-    tasks = [[task.model_dump(exclude={"train_seconds"}) for task in found.tasks] for found in results]
+    tasks = [[task.model_dump(exclude={"train_seconds", "shared"}) for task in found.tasks] for found in results]
     print("Same losses, swaps and accuracies:", tasks[0] == tasks[1] == tasks[2])
     print("Average incremental accuracy:", results[1].average_accuracy)
 

@@ -1,67 +1,33 @@
-"""Progress and results on the terminal."""
+"""A run's progress and results on the terminal."""
 
 import time
 from datetime import timedelta
 from pathlib import Path
-from typing import Self
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from ..evaluation import Results, TaskResult
+from ..learner.catalogue import ALL_IMAGES
 from ..learner.plan import Plan
-from ..learner.progress import Observer
-from ..memory import IngestReport
+from .terminal import Terminal
 
 ROW = "{:>5}  {:>7}  {:>6}  {:>6}  {:>7}  {:>6}  {:>12}  {:>8}  {:>9}"
 HEADINGS = ("Task", "Classes", "CNN %", "NME %", "Swapped", "Denied", "Samples read", "Training", "Time left")
 MOST_NAMED = 4
 
 
-class Display(Observer):
-    """A bar on a terminal, and table rows that also read well in a log."""
-
+class Display(Terminal):
     _plan: Plan
-
-    def __init__(self) -> None:
-        # Class and file names are text, never markup.
-        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-        self._progress = Progress(
-            TextColumn("{task.description}"),
-            BarColumn(),
-            TaskProgressColumn(),
-            TimeRemainingColumn(),
-            TextColumn("left"),
-            console=self._console,
-            transient=True,
-            refresh_per_second=2,
-            speed_estimate_period=120,
-            disable=not self._console.is_terminal,
-        )
-        self._bar = self._progress.add_task("Starting", total=None)
-        self._first_task: int | None = None
-        self._started = 0.0
-
-    def __enter__(self) -> Self:
-        self._progress.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if not self._progress.disable:
-            self._progress.stop()
-
-    def ingesting(self, images: int) -> None:
-        self._progress.reset(self._bar, total=images, description=f"Reading {images:,} files")
-
-    def ingested(self, report: IngestReport, store: Path) -> None:
-        self._say(*report.notes, f"Added {report.added:,} images to {store}; {report.already_stored:,} were there.")
+    _first_task: int | None = None
+    _started = 0.0
 
     def starting(self, plan: Plan, learned: int, notes: list[str]) -> None:
         self._plan, settings = plan, plan.settings
+        kept = f"{settings.exemplars:,} exemplars a class" if settings.exemplars < ALL_IMAGES else "all images kept"
+        if settings.total_exemplars is not None:
+            kept = f"{settings.total_exemplars:,} exemplars in all"
         self._say(
             *notes,
-            f"{len(plan.classes)} classes in {len(plan.tasks)} tasks: {plan.backbone} at {plan.image_size} px, "
-            f"{settings.epochs} epochs, {settings.exemplars} exemplars a class, threads: {plan.threads}.",
+            f"{len(plan.classes)} classes in {len(plan.tasks)} tasks: {settings.backbone} at {plan.image_size} px, "
+            f"{settings.epochs} epochs, {kept}, threads: {plan.threads}.",
         )
         if plan.threads != settings.threads:
             self._say(f"Only {plan.threads} of the {settings.threads} threads have a core here, so results can differ.")
@@ -70,15 +36,14 @@ class Display(Observer):
         elif learned:
             self._say(f"Resuming after task {learned}.")
         self._console.print("\n" + ROW.format(*HEADINGS), style="bold")
-        self._progress.reset(self._bar, total=sum(plan.train_images[learned:]), description="Starting")
+        self._progress.reset(
+            self._bar, total=sum(map(plan.train_images, range(learned, len(plan.tasks)))), description="Starting"
+        )
 
     def learning(self, task: int) -> None:
         if self._first_task is None:
             self._first_task, self._started = task, time.monotonic()
         self._progress.update(self._bar, description=f"Task {task + 1} of {len(self._plan.tasks)}")
-
-    def advance(self, images: int) -> None:
-        self._progress.advance(self._bar, images)
 
     def scored(self, task: int, result: TaskResult) -> None:
         accuracies = (f"{result.accuracy[kind]:.1f}" for kind in ("cnn", "nme"))
@@ -87,7 +52,8 @@ class Display(Observer):
         self._say(ROW.format(task + 1, len(self._plan.classes_after(task)), *accuracies, *counts, *times))
         for outcome, names in ("swapped", result.swapped), ("denied by the quota", result.denied):
             if names:
-                worst = ", ".join(f"{name!r} (recall {result.check_recall[name]:.2f})" for name in names[:MOST_NAMED])
+                recall = {name: f" (recall {value:.2f})" for name, value in result.check_recall.items()}
+                worst = ", ".join(f"{name!r}{recall.get(name, '')}" for name in names[:MOST_NAMED])
                 rest = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
                 self._console.print(f"{'':7}forgotten, {outcome}: {worst}{rest}", style="dim")
 
@@ -101,6 +67,3 @@ class Display(Observer):
         if self._first_task is None or task < self._first_task or not bar.completed or not bar.remaining:
             return ""
         return str(timedelta(seconds=round((time.monotonic() - self._started) * bar.remaining / bar.completed)))
-
-    def _say(self, *lines: str) -> None:
-        self._console.print(*lines, sep="\n")

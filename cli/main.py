@@ -8,8 +8,10 @@ from typing import Annotated, NoReturn
 from cyclopts import App, CycloptsError, Parameter
 from pydantic import ValidationError
 
+from ..learner.grid import Grid, flatten, parse_grid, read_config
 from ..learner.settings import Settings, explain
 from ..memory import AccessDenied, InputError
+from ..memory.errors import name_some
 from .memory import memory
 
 # A working memory this small makes even digits get forgotten.
@@ -63,26 +65,84 @@ def run(
     fresh
         Replace the run that is in the folder.
     """
-    chosen = Settings.from_toml(config) if config else Settings.checked({})
-    _run(data, out, chosen.overridden_by(settings) if settings else chosen, fresh)
+    chosen, grid = _chosen(config, settings)
+    if grid:
+        raise InputError(f"{config} has a grid: give it to 'amu sweep', or fix {name_some(grid)} with flags")
+    _run(data, out, chosen, fresh)
+
+
+@app.command
+def sweep(
+    data: str,
+    /,
+    *,
+    out: Path,
+    grid: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    config: Path | None = None,
+    fresh: bool = False,
+    per_gpu: int = 1,
+    settings: Annotated[Settings | None, Parameter(name="*", group="Settings")] = None,
+) -> None:
+    """Run every combination of some settings, and compare them. The same command again resumes, or adds points.
+
+    Parameters
+    ----------
+    data
+        A store or a source, as for `amu run`.
+    out
+        Folder for the runs, the tables, the figures and report.html.
+    grid
+        A setting and its values, such as threshold=0.5,0.7 or params.temperature=1,2. Repeat it for more.
+    config
+        A TOML file of settings, with a [grid] table if you wish. Flags override it.
+    fresh
+        Replace the sweep that is in the folder.
+    per_gpu
+        How many learners share a GPU.
+    """
+    from ..cluster import sweep
+    from .sweep_display import SweepDisplay
+
+    chosen, from_file = _chosen(config, settings)
+    with SweepDisplay() as display:
+        comparison = sweep(
+            data, out, from_file | parse_grid(grid), chosen, fresh=fresh, per_gpu=per_gpu, observer=display
+        )
+        display.compared(comparison, out)
+    if display.failures:
+        _exit(f"{display.failures} of the points failed. The same command again retries them.", 1)
 
 
 @app.command
 def report(folder: Path, /) -> None:
-    """Write report.html from a run's results.json, finished or not.
+    """Write report.html for a run or a sweep, finished or not.
 
     Parameters
     ----------
     folder
-        The run's folder.
+        Its --out folder.
     """
     from ..learner.folder import RunFolder
+    from ..learner.sweep_folder import SweepFolder
 
+    sweep_folder = SweepFolder(folder)
+    if manifest := sweep_folder.read_manifest():
+        sweep_folder.write_report(manifest)
+        return print(sweep_folder.report)
     run_folder = RunFolder(folder)
     if not (results := run_folder.read_results()):
         raise InputError(f"{folder} has no results.json: give the --out folder of a run that has finished a task")
     run_folder.write_report(results)
     print(run_folder.report)
+
+
+def _chosen(config: Path | None, flags: Settings | None) -> tuple[Settings, Grid]:
+    """A flag takes the place of the file's setting, and of its values in the file's grid."""
+    settings, grid = read_config(config) if config else (Settings.checked({}), {})
+    if not flags:
+        return settings, grid
+    given = flatten(flags.model_dump(exclude_unset=True))
+    return settings.overridden_by(flags), {key: values for key, values in grid.items() if key not in given}
 
 
 def _run(data: str, out: Path, settings: Settings, fresh: bool) -> None:

@@ -30,10 +30,10 @@ def ingest(store: Path, source: str, /) -> None:
         A folder of class folders (with or without train/ and test/), a CSV list with the columns image and label
         (and, if you wish, split and group), or `digits`, `cifar10` or `cifar100`.
     """
-    from .display import Display
+    from .terminal import Terminal
 
     opened = long_term.open_source(source, apart_from=store)
-    with Display() as display:
+    with Terminal() as display:
         display.ingesting(len(opened))
         display.ingested(long_term.ingest(store, opened, display.advance), store)
 

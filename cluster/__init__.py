@@ -2,5 +2,6 @@
 
 from .job import run
 from .serving import connect, serve, stop
+from .sweeping import sweep
 
-__all__ = ["connect", "run", "serve", "stop"]
+__all__ = ["connect", "run", "serve", "stop", "sweep"]

@@ -1,14 +1,18 @@
 """The actors. Each wraps a plain class, and loads torch only in its own process."""
 
+import importlib
 import os
 import time
+from collections import Counter
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import ray
 
 from ..evaluation import RecallCheck, Score
 from ..evaluation.metrics import Labels
+from ..learner.loop import Assignment
 from ..learner.plan import Plan
 from ..memory import Memory
 from ..memory.allocator import keep_freed_memory
@@ -17,10 +21,6 @@ from ..memory.records import Pixels
 from .calls import Remote
 from .metrics import Metrics
 from .private_ray import restore_home
-
-if TYPE_CHECKING:
-    from ..learner.evaluator import Evaluator
-    from ..learner.task import Learner
 
 PROGRESS_SECONDS = 2.0
 SERVER_SPARE_BYTES = 64 << 20
@@ -39,9 +39,12 @@ class MemoryActor(Actor, Memory):
         super().__init__(store)
         self._metrics = Metrics(store)
 
+    def close(self) -> None:
+        """One client is done, and others go on."""
+
     def retire(self) -> None:
         """Free the store, and end without being restarted."""
-        self.close()
+        super().close()
         ray.actor.exit_actor()
 
     def _count_draw(self, run: str, before: Spent, after: Spent, seconds: float) -> None:
@@ -49,58 +52,59 @@ class MemoryActor(Actor, Memory):
         self._metrics.count_draw(self._allowance(run).label, before, after, seconds)
 
 
-class EvaluatorActor(Actor):
-    _evaluator: "Evaluator"
+class ComputingActor(Actor):
+    """Serves any run that has its memory, so that a sweep's points can take turns on it."""
 
-    def start(self, plan: Plan, memory: Any, borrowed_gpus: list[str]) -> None:
+    def start(self, memory: Any, borrowed_gpus: list[str]) -> None:
         """Apart from the constructor, whose errors reach the driver only as a dead actor."""
         restore_home()
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus() or borrowed_gpus)
+        self._memory = cast(Memory, Remote(memory))
+        importlib.import_module("..learner.in_process", __package__)  # loads torch while the others do
+
+
+class EvaluatorActor(ComputingActor):
+    def check(self, plan: Plan, snapshot: bytes, images: Pixels, labels: Labels) -> RecallCheck:
         from ..learner.evaluator import Evaluator
 
-        self._evaluator = Evaluator(plan, cast(Memory, Remote(memory)))
+        return Evaluator(plan, self._memory).check(snapshot, images, labels)
 
-    def check(self, snapshot: bytes, images: Pixels, labels: Labels) -> RecallCheck:
-        return self._evaluator.check(snapshot, images, labels)
+    def score(self, plan: Plan, task: int, checkpoint: bytes, scoring_key: str) -> Score:
+        from ..learner.evaluator import Evaluator
 
-    def score(self, task: int, checkpoint: bytes, scoring_key: str) -> Score:
-        return self._evaluator.score(task, checkpoint, scoring_key)
+        return Evaluator(plan, self._memory).score(task, checkpoint, scoring_key)
 
 
 class ProgressActor:
-    """Holds the count of images trained, so that the learner needs no second thread to answer for it.
+    """Holds counts of images trained, so that a learner needs no second thread to answer for its own.
 
     An actor with threads computes off its main one, where a step was measured to be over a tenth slower.
     """
 
-    _trained = 0
+    def __init__(self) -> None:
+        self._trained: Counter[str] = Counter()
 
-    def report(self, trained: int) -> None:
-        self._trained = trained
+    def add(self, run: str, images: int) -> None:
+        self._trained[run] += images
 
-    def trained(self) -> int:
-        return self._trained
+    def take(self, run: str) -> int:
+        return self._trained.pop(run, 0)
 
 
-class LearnerActor(Actor):
-    _learner: "Learner"
-    _trained = 0
-    _reported_at = 0.0
-
-    def start(self, plan: Plan, memory: Any, evaluator: Any, progress: Any) -> None:
-        restore_home()
+class LearnerActor(ComputingActor):
+    def learn(self, assignment: Assignment, evaluator: Any, progress: Any) -> bytes:
         from ..learner.task import Learner
 
-        self._learner = Learner(plan, cast(Memory, Remote(memory)), Remote(evaluator).check)
-        self._progress = progress
+        unreported, reported_at = 0, time.monotonic()
 
-    def learn(self, task: int, previous: bytes | None) -> bytes:
-        checkpoint = self._learner.learn(task, previous, self._count)
-        Remote(self._progress).report(self._trained)
+        def count(images: int) -> None:
+            nonlocal unreported, reported_at
+            unreported += images
+            if time.monotonic() - reported_at > PROGRESS_SECONDS:
+                progress.add.remote(assignment.plan.run, unreported)
+                unreported, reported_at = 0, time.monotonic()
+
+        check = partial(Remote(evaluator).check, assignment.plan)
+        checkpoint = Learner(assignment, self._memory, check, count).learn()
+        Remote(progress).add(assignment.plan.run, unreported)
         return checkpoint
-
-    def _count(self, images: int) -> None:
-        self._trained += images
-        if time.monotonic() - self._reported_at > PROGRESS_SECONDS:
-            self._reported_at = time.monotonic()
-            self._progress.report.remote(self._trained)

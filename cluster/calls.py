@@ -1,11 +1,16 @@
 """Calls to actors that look, and fail, like calls to plain objects."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import ray
 from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
+
+from ..memory import InputError
+
+ONE_PROCESS = "a connection to a server belongs to one process: draw in the main one, or use Memory(store) in workers"
 
 
 class WorkerLost(ChildProcessError):
@@ -36,9 +41,14 @@ class Remote:
     """Forwards each method call to an actor and waits for it. Round a memory actor, it is the remote memory client."""
 
     def __init__(self, actor: Any) -> None:
-        self._actor = actor
+        self._actor, self._pid = actor, os.getpid()
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError(ONE_PROCESS)
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         if method.startswith("_"):
             raise AttributeError(method)
+        if os.getpid() != self._pid:  # Ray would wait for ever
+            raise InputError(ONE_PROCESS)
         return lambda *args, **kwargs: Call(getattr(self._actor, method).remote(*args, **kwargs)).result()

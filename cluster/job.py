@@ -1,18 +1,21 @@
 """One run, from the user's data to its results."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 from ..evaluation import Results
+from ..learner.data import Data
 from ..learner.folder import RunFolder
-from ..learner.loop import Workers, learn_tasks
+from ..learner.loop import Workers, learn_tasks, take_stock
 from ..learner.plan import allowed_cores
-from ..learner.preparation import Data, Job, prepare
+from ..learner.preparation import prepare
 from ..learner.progress import Observer
 from ..learner.settings import Settings
+from ..learner.sharing import SharedWork
 from ..memory.sources import NAMED
 from .joining import joined
+from .places import Places
 from .private_ray import private_ray
 
 
@@ -28,7 +31,13 @@ def run(
     settings, observer = settings or Settings.checked({}), observer or Observer()
     folder = RunFolder(Path(out))
     with opened(data, folder.path, settings.address) as (found, cores), folder.locked():
-        return learn_tasks(prepare(found, folder, settings, cores, fresh, observer), _hire, observer)
+        job = prepare(found, folder, settings, cores, fresh, observer)
+        results = take_stock(job, observer)
+        if not results.complete:
+            with hired(job.store, settings, Places(job.plan.threads, settings.device != "cpu")) as workers:
+                learn_tasks(job, results, workers, observer, SharedWork())
+        folder.write_report(results)
+        return results
 
 
 @contextmanager
@@ -50,15 +59,17 @@ def opened(data: Path | str, out: Path, address: str | None) -> Iterator[tuple[D
 
 
 @contextmanager
-def _hire(job: Job) -> Iterator[Workers]:
-    if job.plan.settings.in_process:
-        from ..learner.in_process import local_workers
+def hired(store: Path, settings: Settings, places: Places) -> Iterator[Workers]:
+    """Workers in this process, on the cluster that `opened` joined, or on a private Ray."""
+    if settings.in_process:
+        from ..learner.in_process import LocalWorkers
 
-        with local_workers(job) as workers:
+        with closing(LocalWorkers(store)) as workers:
             yield workers
-    else:
-        with nullcontext() if job.plan.settings.address else private_ray(allowed_cores()):
-            from .server import find_server, start_memory
-            from .team import Team
+        return
+    with nullcontext() if settings.address else private_ray(allowed_cores()):
+        from .pool import Pool
+        from .server import find_server, start_memory
 
-            yield Team(job.plan, find_server(job.store) or start_memory(job.store)).workers()
+        with closing(Pool(find_server(store) or start_memory(store), places)) as pool:
+            yield pool

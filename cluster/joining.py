@@ -3,15 +3,16 @@
 import logging
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from ..memory import InputError
-from ..memory.files import read_json, write_json
+from ..memory.files import lock, read_json, write_json
 from .private_ray import Access, on_loopback, signals_deferred
 
 ACCESS_FILE = ".server.json"
+SERVER_LOCK = ".server.lock"
 ANSWER_SECONDS = 5
 
 
@@ -55,10 +56,11 @@ def joined(store: Path, address: str | None) -> Iterator[None]:
 
 
 def _published(store: Path) -> Access | None:
-    try:
-        fields = read_json(store / ACCESS_FILE, 1, "delete it")
-    except (FileNotFoundError, NotADirectoryError):
+    if not (store / ACCESS_FILE).exists():
         return None
+    with suppress(InputError), lock(store / SERVER_LOCK, shared=True, if_taken="the server is alive"):
+        return None  # the file is a killed server's
+    fields = read_json(store / ACCESS_FILE, 1, "delete it")
     return Access(fields["address"], fields["token"])
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 from ..learner.plan import allowed_cores
 from ..memory import InputError, Memory, Store
 from ..memory.files import lock
-from .joining import joined, publish
+from .joining import SERVER_LOCK, joined, publish
 from .private_ray import private_ray
 
 POLL_SECONDS = 0.5
@@ -28,7 +28,7 @@ def serve(store: Path | str, address: str | None = None, ready: Callable[[Served
         if address:
             stack.enter_context(joined(store, address))
         else:
-            stack.enter_context(lock(store / ".server.lock", if_taken=f"{store} is already being served"))
+            stack.enter_context(lock(store / SERVER_LOCK, if_taken=f"{store} is already being served"))
             access = stack.enter_context(private_ray(allowed_cores(), metrics=True))
         from .server import find_server, metrics_address, start_memory
 

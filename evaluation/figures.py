@@ -1,7 +1,8 @@
-"""The report's accuracy curves."""
+"""A run's accuracy curves, and the style of all figures."""
 
 import io
 from itertools import accumulate
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -10,8 +11,20 @@ from matplotlib.ticker import MaxNLocator
 from .results import Results
 
 LINES = {"cnn": ("CNN", "#2166ac", "o"), "nme": ("NME", "#d95f02", "s")}
+STYLE: Any = {
+    "svg.hashsalt": "amu",
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "text.parse_math": False,  # names are text
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "grid.alpha": 0.3,
+    "legend.frameon": False,
+}
 
 
+@rc_context(STYLE)
 def accuracy_curves(results: Results) -> bytes:
     """Accuracy against the number of classes learned, as SVG."""
     seen = list(accumulate(len(task.new_classes) for task in results.tasks))
@@ -24,10 +37,13 @@ def accuracy_curves(results: Results) -> bytes:
         axes.plot(seen, accuracies, color=colour, marker=marker, markersize=4, label=label, clip_on=False)
     axes.set(xlabel="Classes learned", ylabel=f"Accuracy on {results.scored_on} images (%)", ylim=(0, 100))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(axis="y", alpha=0.3)
-    axes.legend(frameon=False, loc="lower left")
+    axes.legend(loc="lower left")
+    return as_file(figure, "svg")
+
+
+@rc_context(STYLE)
+def as_file(figure: Figure, kind: str) -> bytes:
+    """As 'svg' or 'pdf'. The same results give the same file."""
     drawing = io.BytesIO()
-    with rc_context({"svg.hashsalt": "amu"}):  # the same results give the same file
-        figure.savefig(drawing, format="svg", metadata={"Date": None})
+    figure.savefig(drawing, format=kind, dpi=200, metadata={"Date" if kind == "svg" else "CreationDate": None})
     return drawing.getvalue()

@@ -11,7 +11,7 @@ from .metrics import Labels, recall_by_class
 
 @dataclass(frozen=True)
 class RecallCheck:
-    """`missed` holds, for each class with misses, their positions among the images that were checked."""
+    """`missed` holds, for each class with misses, their positions among its images that were checked."""
 
     recall: dict[str, float] = field(default_factory=dict)
     missed: dict[str, list[int]] = field(default_factory=dict)
@@ -25,7 +25,6 @@ def check_recall(
     predict: Callable[[NDArray[np.uint8]], Labels], images: NDArray[np.uint8], labels: Labels, classes: Sequence[str]
 ) -> RecallCheck:
     predicted = predict(images)
-    missed: dict[str, list[int]] = {}
-    for position in np.flatnonzero(predicted != labels).tolist():
-        missed.setdefault(classes[labels[position]], []).append(position)
+    wrong = predicted != labels
+    missed = {classes[label]: np.flatnonzero(wrong[labels == label]).tolist() for label in np.unique(labels[wrong])}
     return RecallCheck(recall_by_class(predicted, labels, classes), missed)

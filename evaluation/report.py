@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib import colormaps
@@ -14,7 +15,7 @@ from .results import Results
 SHADES = [to_hex(colormaps["YlGnBu_r"](percent / 100)) for percent in range(101)]
 
 
-def render_report(results: Results) -> str:
+def render_page(template: str, **values: Any) -> str:
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -22,7 +23,12 @@ def render_report(results: Results) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return templates.get_template("report.html.jinja").render(
+    return templates.get_template(template).render(**values)
+
+
+def render_report(results: Results) -> str:
+    return render_page(
+        "report.html.jinja",
         results=results,
         curves=b64encode(accuracy_curves(results)).decode(),
         shade=lambda recall: SHADES[round(100 * recall)],

@@ -9,7 +9,7 @@ from .metrics import Score
 
 
 class TaskRecord(BaseModel):
-    """What the learner did in one task."""
+    """What the learner did in one task. `training` is a hash of its inputs, and `state` one of its outcome."""
 
     new_classes: list[str]
     check_recall: dict[str, float]
@@ -24,6 +24,9 @@ class TaskRecord(BaseModel):
     precision: str
     threads: int
     version: str
+    training: str = ""
+    state: str = ""
+    shared: bool = False
 
 
 class TaskResult(TaskRecord):

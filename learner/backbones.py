@@ -50,6 +50,7 @@ class ResNetBlock(nn.Module):
         super().__init__()
         self.first = Unit(inputs, outputs, "relu", stride)
         self.second = Unit(outputs, outputs, "relu")
+        nn.init.zeros_(self.second.norm.weight)  # each block starts as the identity
         self.stride, self.extra_channels = stride, outputs - inputs
 
     def forward(self, images: Tensor) -> Tensor:
@@ -105,6 +106,3 @@ def convnet() -> Backbone:
         if isinstance(conv, nn.Conv2d):  # starting as the identity, a deep stack learns from the first step
             nn.init.dirac_(conv.weight.detach()[: conv.in_channels])
     return Backbone(Whitening(), *stages, width=256)
-
-
-BACKBONES: dict[str, Callable[[], Backbone]] = {"convnet": convnet, "resnet32": resnet32}

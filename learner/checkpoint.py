@@ -1,5 +1,7 @@
-"""A task's outcome as safetensors bytes: weights, class means, and the exemplars' ids."""
+"""A task's outcome as safetensors bytes: weights, class means, the exemplars' ids and the task's record."""
 
+import hashlib
+import json
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,7 +13,7 @@ from torch import Tensor
 from ..evaluation import TaskRecord
 from ..memory.records import Ids
 from .folder import checkpoint_metadata
-from .network import Network
+from .network import MakeBackbone, Network
 
 NETWORK = "network."
 
@@ -23,20 +25,26 @@ class Checkpoint:
     network: Network
     means: Tensor
     exemplars: list[Ids]
+    record: TaskRecord
 
-    def to_bytes(self, record: TaskRecord) -> bytes:
-        tensors = {
-            "means": self.means.cpu(),
+    def to_bytes(self) -> bytes:
+        tensors = _weights(self.network) | {
+            "means": self.means,
             "exemplar_ids": torch.from_numpy(np.concatenate(self.exemplars)),
             "exemplar_counts": torch.tensor([len(ids) for ids in self.exemplars]),
         }
-        return safetensors.torch.save(_weights(self.network) | tensors, checkpoint_metadata(record))
+        state = hashlib.sha256(safetensors.torch.save(tensors)).hexdigest()[:32]
+        return safetensors.torch.save(tensors, checkpoint_metadata(self.record.model_copy(update={"state": state})))
 
     @classmethod
-    def from_bytes(cls, content: bytes, backbone: str) -> Self:
+    def from_bytes(cls, content: bytes, backbone: MakeBackbone) -> Self:
         tensors = safetensors.torch.load(content)
         exemplars = tensors["exemplar_ids"].split(tensors["exemplar_counts"].tolist())
-        return cls(_network(tensors, backbone), tensors["means"], [ids.numpy() for ids in exemplars])
+        header = json.loads(
+            content[8 : 8 + int.from_bytes(content[:8], "little")]
+        )  # the library reads it from files only
+        record = TaskRecord.model_validate_json(header["__metadata__"]["record"])
+        return cls(_network(tensors, backbone), tensors["means"], [ids.numpy() for ids in exemplars], record)
 
 
 def snapshot(network: Network) -> bytes:
@@ -44,14 +52,16 @@ def snapshot(network: Network) -> bytes:
     return safetensors.torch.save(_weights(network))
 
 
-def load_snapshot(content: bytes, backbone: str) -> Network:
+def load_snapshot(content: bytes, backbone: MakeBackbone) -> Network:
     return _network(safetensors.torch.load(content), backbone)
 
 
 def _weights(network: Network) -> dict[str, Tensor]:
-    return {NETWORK + name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+    """Copies, as safetensors refuses weights that are tied."""
+    copy = {"device": "cpu", "memory_format": torch.contiguous_format, "copy": True}
+    return {NETWORK + name: tensor.to(**copy) for name, tensor in network.state_dict().items()}
 
 
-def _network(tensors: dict[str, Tensor], backbone: str) -> Network:
+def _network(tensors: dict[str, Tensor], backbone: MakeBackbone) -> Network:
     weights = {name.removeprefix(NETWORK): tensor for name, tensor in tensors.items() if name.startswith(NETWORK)}
     return Network.with_weights(backbone, weights)

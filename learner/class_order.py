@@ -15,7 +15,7 @@ from .settings import Settings
 
 
 def divide_into_tasks(classes: Collection[str], settings: Settings) -> list[list[str]]:
-    """Tasks of equal size. Where the classes don't divide evenly, the first tasks get one more."""
+    """Tasks of equal size, but for a first task of its own. Where classes don't divide evenly, early ones get more."""
     if not classes:
         raise InputError("the store has no images: add some with 'amu memory ingest'")
     if settings.tasks > len(classes):
@@ -23,13 +23,25 @@ def divide_into_tasks(classes: Collection[str], settings: Settings) -> list[list
             f"{settings.tasks} tasks need at least as many classes, and the data has {len(classes)}: "
             f"give --tasks {len(classes)} or fewer"
         )
+    first, later = settings.first_task, settings.tasks - 1
+    if first and not (later and first + later <= len(classes)):
+        raise InputError(
+            f"--first-task {first} must leave a class for each later task, and --tasks must be 2 or more: "
+            f"the data has {len(classes)} classes, and --tasks is {settings.tasks}"
+        )
     if settings.class_order:
         order = read_class_order(settings.class_order, classes)
     else:
         # NumPy promises that RandomState's stream never changes, and other tools order their classes with it.
         names = sorted(classes)
         order = [names[i] for i in np.random.RandomState(settings.seed).permutation(len(names))]
-    return [[order[i] for i in task] for task in np.array_split(np.arange(len(order)), settings.tasks)]
+    positions = np.arange(len(order))
+    tasks = (
+        [positions[:first], *np.array_split(positions[first:], later)]
+        if first
+        else np.array_split(positions, later + 1)
+    )
+    return [[order[i] for i in task] for task in tasks]
 
 
 def read_class_order(path: Path, classes: Collection[str]) -> list[str]:

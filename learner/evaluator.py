@@ -22,12 +22,12 @@ class Evaluator:
         self._hardware = Hardware.claim(plan.settings.device, plan.threads)
 
     def check(self, snapshot: bytes, images: Pixels, labels: Labels) -> RecallCheck:
-        model = Frozen(load_snapshot(snapshot, self._plan.backbone), self._hardware)
+        model = Frozen(load_snapshot(snapshot, self._plan.parts.backbone), self._hardware)
         return check_recall(model.predict, images, labels, self._plan.classes)
 
     def score(self, task: int, content: bytes, scoring_key: str) -> Score:
         """CNN and NME accuracy of a task's checkpoint, on all classes taught by then."""
-        checkpoint = Checkpoint.from_bytes(content, self._plan.backbone)
+        checkpoint = Checkpoint.from_bytes(content, self._plan.parts.backbone)
         model = Frozen(checkpoint.network, self._hardware)
         classes = self._plan.classes_after(task)
         labels, cnn, nme = [], [], []

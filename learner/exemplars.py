@@ -1,6 +1,6 @@
 """The working memory: a few images of each old class (the paper's section 3.3)."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -28,7 +28,7 @@ class Images:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, positions: NDArray[np.int64]) -> "Images":
+    def __getitem__(self, positions: NDArray[np.int64] | slice) -> "Images":
         return Images(self.ids[positions], self.pixels[positions])
 
 
@@ -37,11 +37,22 @@ ByClass = dict[str, Images]
 
 def split_in_half(exemplars: ByClass, seed: int) -> tuple[ByClass, ByClass]:
     """Each class's training half and held-out half. An odd exemplar goes to training."""
+    return _split(exemplars, lambda size: size // 2, seed)
+
+
+def reserve(by_class: ByClass, count: int, seed: int) -> tuple[ByClass, ByClass]:
+    """What is left to train on, and `count` images of each class, or up to half of a small one."""
+    if not count:
+        return by_class, {name: images[:0] for name, images in by_class.items()}
+    return _split(by_class, lambda size: min(count, size // 2), seed)
+
+
+def _split(by_class: ByClass, held: Callable[[int], int], seed: int) -> tuple[ByClass, ByClass]:
     random = np.random.default_rng(seed)
     training, held_out = {}, {}
-    for name, images in exemplars.items():
-        order = random.permutation(len(images))
-        held_out[name], training[name] = images[order[: len(order) // 2]], images[order[len(order) // 2 :]]
+    for name, images in by_class.items():
+        order, cut = random.permutation(len(images)), held(len(images))
+        held_out[name], training[name] = images[order[:cut]], images[order[cut:]]
     return training, held_out
 
 

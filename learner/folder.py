@@ -1,76 +1,38 @@
-"""A run's folder. Only the driver writes to it, under a lock."""
+"""A run's folder."""
 
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from ..evaluation import Results, TaskRecord
 from ..memory import InputError
-from ..memory.errors import name_some
-from ..memory.files import damaged, lock, read_json, require_format, write_atomically, write_json
+from ..memory.files import require_format, write_atomically, write_json
+from .out_folder import Origin, OutFolder, read_model
 
 CHECKPOINT_FORMAT = 1
-Stored = TypeVar("Stored", bound=BaseModel)
 
 
-class Manifest(BaseModel):
-    """run.json: what makes this run itself. `data` has a fingerprint of each class."""
+class Manifest(Origin):
+    """run.json: what makes this run itself."""
 
-    format: int = 1
     run: str
     scoring_key: str
     settings: dict[str, Any]
     tasks: list[list[str]]
-    data: dict[str, str]
-    own_store: bool
-    notes: list[str]
 
 
-class RunFolder:
+class RunFolder(OutFolder[Manifest]):
+    kind, model = "run", Manifest
+
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.manifest = path / "run.json"
+        super().__init__(path)
         self.results = path / "results.json"
-        self.report = path / "report.html"
+        self.error = path / "error.txt"
         self.checkpoints = path / "checkpoints"
-        self.store = path / "run-store"
-        self.incoming_store = path / ".incoming-store"
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file: give --out a folder")
-        self.path.mkdir(parents=True, exist_ok=True)
-        taken = f"another run is using {self.path}: wait for it, or give another --out"
-        with lock(self.path / ".run.lock", if_taken=taken):
-            yield
-
-    def require_own_files(self) -> None:
-        """Without run.json, files with our names are someone else's."""
-        if not self.read_manifest() and (taken := [path.name for path in self._outputs() if path.exists()]):
-            raise InputError(f"{self.path} has {name_some(taken)} but is not an AMU run: give another --out")
-
-    def start(self, manifest: Manifest, keep_store: bool) -> None:
-        """Make this the folder of a new run. Results go first, so that none outlives the run that made it."""
-        for path in self._outputs():
-            if keep_store and path == self.store:
-                continue
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
-        write_json(self.manifest, manifest.model_dump(mode="json"))
-
-    def read_manifest(self) -> Manifest | None:
-        return _read(self.manifest, Manifest, "restore it, or give another --out")
 
     def read_results(self) -> Results | None:
-        return _read(self.results, Results, "if it is this run's, delete it and run again to rebuild it")
+        return read_model(self.results, Results, "if it is this run's, delete it and run again to rebuild it")
 
     def write_results(self, results: Results) -> None:
         write_json(self.results, results.model_dump(mode="json"))
@@ -107,12 +69,3 @@ class RunFolder:
 
 def checkpoint_metadata(record: TaskRecord) -> dict[str, str]:
     return {"format": str(CHECKPOINT_FORMAT), "record": record.model_dump_json()}
-
-
-def _read(path: Path, model: type[Stored], remedy: str) -> Stored | None:
-    if not path.exists():
-        return None
-    try:
-        return model.model_validate(read_json(path, model.model_fields["format"].default, remedy))
-    except ValidationError as error:
-        raise damaged(path, remedy) from error

@@ -1,25 +1,26 @@
 """A run's workers as plain objects in this process."""
 
-from collections.abc import Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
+from collections.abc import Callable
+from pathlib import Path
 
-from ..evaluation import Score
 from ..memory import Memory
 from .evaluator import Evaluator
-from .loop import Workers
-from .preparation import Job
+from .loop import Assignment, PendingScore, scored_already
+from .plan import Plan
 from .task import Learner
 
 
-@contextmanager
-def local_workers(job: Job) -> Iterator[Workers]:
-    with Memory(job.store) as memory:
-        evaluator = Evaluator(job.plan, memory)
+class LocalWorkers:
+    learners = 1
 
-        def score(task: int, checkpoint: bytes, scoring_key: str) -> Future[Score]:
-            done: Future[Score] = Future()
-            done.set_result(evaluator.score(task, checkpoint, scoring_key))
-            return done
+    def __init__(self, store: Path) -> None:
+        self.memory = Memory(store)
 
-        yield Workers(memory, Learner(job.plan, memory, evaluator.check).learn, score)
+    def close(self) -> None:
+        self.memory.close()
+
+    def learn(self, assignment: Assignment, advance: Callable[[int], None]) -> bytes:
+        return Learner(assignment, self.memory, Evaluator(assignment.plan, self.memory).check, advance).learn()
+
+    def score(self, plan: Plan, task: int, checkpoint: bytes, scoring_key: str) -> PendingScore:
+        return scored_already(Evaluator(plan, self.memory).score(task, checkpoint, scoring_key))

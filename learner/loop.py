@@ -2,14 +2,27 @@
 
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Protocol
 
 from ..evaluation import Results, Score, TaskRecord, TaskResult
 from ..memory import InputError, Memory
+from .plan import Plan
 from .preparation import Job
 from .progress import Observer
+from .sharing import SharedWork, training_key
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One task. `previous` is the last task's checkpoint, and `twin` another run's with the training `key`."""
+
+    plan: Plan
+    task: int
+    previous: bytes | None
+    key: str
+    twin: bytes | None
 
 
 class PendingScore(Protocol):
@@ -18,38 +31,44 @@ class PendingScore(Protocol):
     def result(self) -> Score: ...
 
 
-@dataclass(frozen=True)
-class Workers:
-    """`score` may return before it is done, if it has cores of its own."""
+class Workers(Protocol):
+    """`learners` calls can compute at once."""
 
     memory: Memory
-    learn: Callable[[int, bytes | None, Callable[[int], None]], bytes]
-    score: Callable[[int, bytes, str], PendingScore]
+    learners: int
+
+    def close(self) -> None: ...
+
+    def learn(self, assignment: Assignment, advance: Callable[[int], None]) -> bytes: ...
+
+    def score(self, plan: Plan, task: int, checkpoint: bytes, scoring_key: str) -> PendingScore:
+        """May return before it is done, if it has cores of its own."""
 
 
-def learn_tasks(job: Job, hire: Callable[[Job], AbstractContextManager[Workers]], observer: Observer) -> Results:
-    """Learn and score whatever the run's folder doesn't hold yet, and write the report."""
-    plan, folder = job.plan, job.folder
-    results = folder.read_results() or Results(
+def scored_already(score: Score) -> PendingScore:
+    done: Future[Score] = Future()
+    done.set_result(score)
+    return done
+
+
+def take_stock(job: Job, observer: Observer) -> Results:
+    """The results that the run's folder holds, of which the observer is told."""
+    results = job.folder.read_results() or Results(
         data=job.data,
-        settings=plan.settings.model_dump(mode="json"),
-        classes=plan.classes,
-        scored_on="validation" if plan.settings.validation else "test",
+        settings=job.plan.settings.model_dump(mode="json"),
+        classes=job.plan.classes,
+        scored_on="validation" if job.plan.settings.validation else "test",
         notes=job.manifest.notes,
     )
-    learned = max(len(results.tasks), folder.last_checkpointed(len(plan.tasks)) + 1)
-    observer.starting(plan, learned, results.notes)
+    observer.starting(job.plan, _learned(job, results), results.notes)
     for task, result in enumerate(results.tasks):
         observer.scored(task, result)
-    if not results.complete:
-        with hire(job) as workers:
-            _learn_the_rest(job, results, learned, workers, observer)
-    folder.write_report(results)
     return results
 
 
-def _learn_the_rest(job: Job, results: Results, learned: int, workers: Workers, observer: Observer) -> None:
-    plan, folder, key = job.plan, job.folder, job.manifest.scoring_key
+def learn_tasks(job: Job, results: Results, workers: Workers, observer: Observer, shared: SharedWork) -> None:
+    """Learn and score whatever `results` doesn't hold yet, and add it."""
+    plan, folder, key, learned = job.plan, job.folder, job.manifest.scoring_key, _learned(job, results)
     ledger_task = workers.memory.open_run(plan.run, plan.rules, key, folder.path.resolve().name, job.fingerprint)
     if (-1 if ledger_task is None else ledger_task) not in (learned - 1, learned):
         raise InputError(
@@ -60,7 +79,8 @@ def _learn_the_rest(job: Job, results: Results, learned: int, workers: Workers, 
     def collect(wait: bool = False) -> None:
         while scoring and (wait or scoring[0][1].done()):
             record, future = scoring.popleft()
-            results.tasks.append(TaskResult.combine(record, future.result()))
+            score = shared.scores[record.training, record.state] = future.result()
+            results.tasks.append(TaskResult.combine(record, score))
             folder.write_results(results)
             observer.scored(len(results.tasks) - 1, results.tasks[-1])
 
@@ -71,9 +91,16 @@ def _learn_the_rest(job: Job, results: Results, learned: int, workers: Workers, 
     for task in range(len(results.tasks), len(plan.tasks)):
         if task >= learned:
             observer.learning(task)
-            previous = folder.read_checkpoint(task - 1)[0] if task else None
-            folder.write_checkpoint(task, workers.learn(task, previous, advance))
+            previous, before = folder.read_checkpoint(task - 1) if task else (None, None)
+            training = training_key(plan, task, job.fingerprint, before.state if before else "")
+            with shared.twin(training, folder, task) as twin:
+                folder.write_checkpoint(task, workers.learn(Assignment(plan, task, previous, training, twin), advance))
         checkpoint, record = folder.read_checkpoint(task)
-        scoring.append((record, workers.score(task, checkpoint, key)))
+        known = shared.scores.get((record.training, record.state))
+        scoring.append((record, scored_already(known) if known else workers.score(plan, task, checkpoint, key)))
         collect()
     collect(wait=True)
+
+
+def _learned(job: Job, results: Results) -> int:
+    return max(len(results.tasks), job.folder.last_checkpointed(len(job.plan.tasks)) + 1)

@@ -1,8 +1,8 @@
 """The model: a backbone, and a normalised classifier that grows with each task."""
 
 import copy
-from collections.abc import Mapping
-from typing import Self
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -10,24 +10,30 @@ from torch.nn import functional
 
 from ..evaluation.metrics import Labels
 from ..memory.records import Pixels
-from .backbones import BACKBONES
 from .batches import as_input
 from .folding import fold
 from .hardware import Hardware
 
 PIXELS_PER_BATCH = {"cpu": 128 * 32 * 32, "cuda": 4096 * 32 * 32}
 
+MakeBackbone = Callable[[], Any]  # a module with a `width`
+
 
 class Network(nn.Module):
-    def __init__(self, backbone: str, seed: int = 0) -> None:
+    """A method may correct each class's logit by `scale` and `offset`, until the next task begins."""
+
+    scale: Tensor
+    offset: Tensor
+
+    def __init__(self, backbone: MakeBackbone, seed: int = 0) -> None:
         super().__init__()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.backbone = BACKBONES[backbone]()
+            self.backbone = backbone()
         self.class_weights = nn.Parameter(torch.empty(0, self.backbone.width))
 
     @classmethod
-    def with_weights(cls, backbone: str, weights: Mapping[str, Tensor]) -> Self:
+    def with_weights(cls, backbone: MakeBackbone, weights: Mapping[str, Tensor]) -> Self:
         network = cls(backbone)
         network.grow(len(weights["class_weights"]), seed=0)
         network.load_state_dict(weights)
@@ -38,13 +44,15 @@ class Network(nn.Module):
         new = torch.randn(classes, self.backbone.width, generator=torch.Generator().manual_seed(seed))
         old = self.class_weights.detach()
         self.class_weights = nn.Parameter(functional.normalize(torch.cat([old, new.to(old.device)])))
+        self.register_buffer("scale", old.new_ones(len(self.class_weights)))
+        self.register_buffer("offset", old.new_zeros(len(self.class_weights)))
 
     def place(self, hardware: Hardware) -> Self:
         return self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def logits(self, features: Tensor) -> Tensor:
-        """Normalised weight vectors times unnormalised features, with no bias, in float32."""
-        return features.float() @ functional.normalize(self.class_weights).T
+        """Normalised weight vectors times unnormalised features, in float32."""
+        return features.float() @ functional.normalize(self.class_weights).T * self.scale + self.offset
 
 
 class Frozen:
@@ -57,7 +65,12 @@ class Frozen:
 
     def __call__(self, images: Tensor) -> Tensor:
         """The logits of a batch that is already a network's input."""
-        return self.logits(self._network.backbone(images))
+        return self.logits(self.embed(images))
+
+    def embed(self, images: Tensor) -> Tensor:
+        """The features of such a batch."""
+        with self._hardware.autocast():
+            return self._network.backbone(images)
 
     def logits(self, features: Tensor) -> Tensor:
         return self._network.logits(features)
@@ -69,7 +82,7 @@ class Frozen:
         for start in range(0, len(pixels), size):
             batch = torch.tensor(pixels[start : start + size], device=device)
             views = [batch, batch.flip(2)] if flip_average else [batch]
-            parts.append(torch.stack([self._network.backbone(as_input(v, dtype)).float() for v in views]).mean(0))
+            parts.append(torch.stack([self.embed(as_input(v, dtype)).float() for v in views]).mean(0))
         return torch.cat(parts)
 
     def predict(self, pixels: Pixels) -> Labels:

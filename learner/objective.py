@@ -1,21 +1,40 @@
-"""The paper's two losses (section 3.5)."""
+"""What a method gives the one training loop."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
 
-import torch
 from torch import Tensor
-from torch.nn import functional
 
-from .batches import Batch
+from .network import Frozen, Network
 
 
-def amu_loss(logits: Tensor, batch: Batch, old_model: Callable[[Tensor], Tensor] | None) -> Tensor:
-    """Distillation on new images plus classification on exemplars: summed over classes, averaged over the batch.
+@dataclass(frozen=True)
+class Step:
+    """One batch. Its first `new` images are of the task's classes, and the rest are exemplars.
 
-    Both are binary cross-entropy, and differ only in their targets.
+    Labels count classes in the order taught, so the first `old_classes` logits are those of old classes.
+    `old_model(images)` gives the last task's logits, and is None in the first task.
     """
-    targets = torch.zeros_like(logits).scatter_(1, batch.labels[:, None], 1.0)
-    if old_model and batch.new:
-        old_logits = old_model(batch.images[: batch.new])
-        targets[: batch.new, : old_logits.shape[1]] = old_logits.sigmoid()
-    return functional.binary_cross_entropy_with_logits(logits, targets, reduction="sum") / len(logits)
+
+    images: Tensor
+    labels: Tensor
+    new: int
+    features: Tensor
+    logits: Tensor
+    old_classes: int
+    old_model: Frozen | None
+
+
+class Objective:
+    """Made anew for each task. The arguments of its constructor are its parameters."""
+
+    update: ClassVar[str] = "none"
+    """The update policy of a user's method, unless --update is given."""
+    reserved_share: ClassVar[float] = 0.0
+    """After the first task, this share of a class's exemplar budget is kept from training in every class."""
+
+    def loss(self, step: Step) -> Tensor:
+        raise NotImplementedError
+
+    def calibrate(self, network: Network, logits: Tensor, labels: Tensor, old_classes: int) -> None:
+        """Called after training, with the logits of the reserved images."""

@@ -25,7 +25,7 @@ class ConvMuon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for kernel in group["params"]:
+            for kernel in (kernel for kernel in group["params"] if kernel.grad is not None):
                 # In this order a channels-last kernel is a matrix without a copy.
                 weights, gradient = kernel.permute(0, 2, 3, 1), kernel.grad.permute(0, 2, 3, 1).flatten(1)
                 if not (state := self.state[kernel]):
@@ -57,12 +57,11 @@ class Optimizer:
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
         kernels = [parameter for parameter in trained if parameter.ndim == 4]
         others = [parameter for parameter in trained if parameter.ndim != 4]
-        self._parts = [
-            torch.optim.Adam(others, rate, fused=True),
-            ConvMuon(kernels, MUON_RATE_FACTOR * rate, decay, dtype)
-            if settings.optimizer == "muon"
-            else torch.optim.AdamW(kernels, rate, weight_decay=decay, fused=True),
-        ]
+        self._parts: list[torch.optim.Optimizer] = [torch.optim.Adam(others, rate, fused=True)]
+        if kernels and settings.optimizer == "muon":
+            self._parts.append(ConvMuon(kernels, MUON_RATE_FACTOR * rate, decay, dtype))
+        elif kernels:
+            self._parts.append(torch.optim.AdamW(kernels, rate, weight_decay=decay, fused=True))
         self._peaks = [part.defaults["lr"] for part in self._parts]
         self._steps, self._warmup, self._taken = steps, int(settings.warmup * steps), 0
         self._fall = steps - max(self._warmup, int(settings.hold * steps))

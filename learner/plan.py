@@ -1,29 +1,37 @@
 """What a run will do: its settings with every default filled in, and its classes task by task."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil
 from statistics import fmean, median
+from typing import Any
 
 from ..memory import ClassIndex, InputError, Rules
 from ..memory.errors import name_some
+from .catalogue import BUILT_IN, IMAGE_SIZES, METHODS
+from .parts import Parts
+from .plugins import is_plug_in, read_plug_in
 from .recipes import RECIPES
 from .settings import Settings
 
 MOST_DEFAULT_THREADS = 16  # a batch of small images has no work for more
-DEFAULT_IMAGE_SIZES = {"convnet": (16, 64), "resnet32": (32, 32)}
+SMALLEST_DEFAULT_SIZE = 32
 
 
 @dataclass(frozen=True)
 class Plan:
-    """All that a learner is told. `threads` is the setting, unless this machine has fewer cores."""
+    """All that a learner is told. `threads` is the setting, unless this machine has fewer cores.
+
+    `code` has the text of the user's own files, by name.
+    """
 
     run: str
     settings: Settings
     tasks: list[list[str]]
     threads: int
-    train_images: list[int]
+    sizes: dict[str, int]
     unscored: list[str]
+    code: dict[str, str] = field(default_factory=dict)
 
     @property
     def classes(self) -> list[str]:
@@ -32,10 +40,20 @@ class Plan:
     def classes_after(self, task: int) -> list[str]:
         return [name for names in self.tasks[: task + 1] for name in names]
 
+    def exemplars_after(self, task: int) -> int:
+        """How many of each class the working memory may hold."""
+        total = self.settings.total_exemplars
+        return self.settings.exemplars if total is None else total // len(self.classes_after(task))
+
+    def train_images(self, task: int) -> int:
+        """For showing progress. A method may reserve a few, and a user's own policy may split in its own way."""
+        budget, share = self.exemplars_after(max(task - 1, 0)), 2 if self.settings.update == "recall" else 1
+        replayed = sum(ceil(min(self.sizes[name], budget) / share) for name in self.classes_after(task - 1))
+        return self.settings.epochs_of(task) * (replayed + sum(self.sizes[name] for name in self.tasks[task]))
+
     @property
-    def backbone(self) -> str:
-        assert self.settings.backbone
-        return self.settings.backbone
+    def parts(self) -> Parts:
+        return Parts(self.settings, self.code)
 
     @property
     def image_size(self) -> int:
@@ -48,8 +66,8 @@ class Plan:
 
     @property
     def rules(self) -> Rules:
-        given = self.settings
-        return Rules(self.tasks, given.exemplars, given.seed, given.access_limit, given.sample_budget, given.validation)
+        given, most = self.settings, self.exemplars_after(0)
+        return Rules(self.tasks, most, given.seed, given.access_limit, given.sample_budget, given.validation)
 
 
 def allowed_cores() -> int:
@@ -60,7 +78,9 @@ def allowed_cores() -> int:
 
 
 def make_plan(run: str, given: Settings, tasks: list[list[str]], classes: Mapping[str, ClassIndex], cores: int) -> Plan:
-    settings = given.with_recipe()
+    """Parameters that no part takes are left out of the plan's settings."""
+    code: dict[str, str] = {}
+    settings = _with_method(given.with_recipe(), code)
     assert settings.backbone and settings.batch_size and settings.epochs
     divided = {name: index.divide(settings.validation) for name, index in classes.items()}
     sizes = {name: len(training) for name, (training, _) in divided.items()}
@@ -72,28 +92,44 @@ def make_plan(run: str, given: Settings, tasks: list[list[str]], classes: Mappin
     if set(tasks[0]) <= set(unscored):
         raise InputError(f"the first task has no images to score on: add some to class {name_some(tasks[0])}")
 
-    epoch_sizes = _epoch_sizes(tasks, sizes, settings)
-    steps = fmean(ceil(size / settings.batch_size) for size in epoch_sizes)
+    # By new images alone, so that methods which are compared get the same epochs.
+    steps = fmean(ceil(sum(sizes[name] for name in task) / settings.batch_size) for task in tasks)
     least_epochs = 1 if given.epochs else ceil(RECIPES[settings.recipe].least_steps / steps)
-    smallest, largest = DEFAULT_IMAGE_SIZES[settings.backbone]
+    smallest, largest = _image_sizes(settings.backbone)
     side = 8 * round(median(index.side for index in classes.values()) / 8)
     threads = settings.threads or min(cores, MOST_DEFAULT_THREADS)
+    parts = Parts(settings, code)
     settings = settings.model_copy(
         update={
             "epochs": max(settings.epochs, least_epochs),
             "first_epochs": given.first_epochs or max(settings.epochs_of(0), least_epochs),
             "image_size": settings.image_size or min(max(side, smallest), largest),
             "threads": threads,
+            "params": {name: given.params[name] for kind in BUILT_IN for name in parts.parameters(kind)},
         }
     )
-    train_images = [settings.epochs_of(task) * size for task, size in enumerate(epoch_sizes)]
-    return Plan(run, settings, tasks, min(threads, cores), train_images, unscored)
+    return Plan(run, settings, tasks, min(threads, cores), sizes, unscored, code)
 
 
-def _epoch_sizes(tasks: list[list[str]], sizes: Mapping[str, int], settings: Settings) -> list[int]:
-    epoch_sizes, replayed = [], 0
-    for task in tasks:
-        epoch_sizes.append(replayed + sum(sizes[name] for name in task))
-        kept = [min(sizes[name], settings.exemplars) for name in task]
-        replayed += sum(ceil(count / 2) if settings.update == "recall" else count for count in kept)
-    return epoch_sizes
+def _with_method(settings: Settings, code: dict[str, str]) -> Settings:
+    """With the user's files read into `code`, and what the method decides filled in."""
+    names = {kind: getattr(settings, kind) for kind in BUILT_IN}
+    changes: dict[str, Any] = {kind: read_plug_in(name, code) for kind, name in names.items() if is_plug_in(name)}
+    method = METHODS.get(settings.method)
+    if method and method.exemplars is not None:
+        changes |= {"update": "none", "exemplars": method.exemplars, "total_exemplars": None}
+    elif settings.update == "own":
+        own = getattr(method or Parts(settings.model_copy(update=changes), code).find("method"), "update", "none")
+        if own not in BUILT_IN["update"]:
+            raise InputError(f"the `update` of {settings.method} must be one of {name_some(BUILT_IN['update'])}")
+        changes["update"] = own
+    return settings.model_copy(update=changes)
+
+
+def _image_sizes(backbone: str) -> tuple[int, int]:
+    """The range that the data's own size is kept within, by default."""
+    if backbone in IMAGE_SIZES or is_plug_in(backbone):
+        return IMAGE_SIZES.get(backbone, (16, 224))
+    from .other_backbones import timm_image_size
+
+    return SMALLEST_DEFAULT_SIZE, timm_image_size(backbone)

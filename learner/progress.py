@@ -1,6 +1,6 @@
 """What a run tells whoever is watching it."""
 
-from ..evaluation import TaskResult
+from ..evaluation import Results, TaskResult
 from .plan import Plan
 
 
@@ -21,3 +21,13 @@ class Observer:
 
     def scored(self, task: int, result: TaskResult) -> None:
         """A task has its test scores. Called in order, for tasks of earlier attempts too."""
+
+
+class SweepObserver(Observer):
+    """Points run in threads of their own, so `advance` and `point_ended` may be called from any."""
+
+    def sweeping(self, points: int, finished: int, merged: int, learners: int, images: int, notes: list[str]) -> None:
+        """`merged` more points of the grid were equal to these. `images` are left to train on or take over."""
+
+    def point_ended(self, name: str, results: Results | None, error: str | None) -> None:
+        """A point has its results, or has failed."""

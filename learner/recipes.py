@@ -37,7 +37,7 @@ RECIPES = {
             "first_epochs": 70,
             "batch_size": 128,
             "learning_rate": 0.001,
-            "weight_decay": 0.0,
+            "weight_decay": 2.0,
             "warmup": 0.0,
             "hold": 0.7,
             "shift": 0.125,

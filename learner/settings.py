@@ -1,34 +1,46 @@
 """The settings of a run: at once its flags, its TOML file and the record in its results."""
 
-import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from ..memory import InputError
-from ..memory.files import read_text
+from .catalogue import ALL_IMAGES, BUILT_IN, METHODS
+from .plugins import is_plug_in
 from .recipes import RECIPES
+
+PLACE = {"address", "device", "in_process"}  # where a run executes may change between attempts
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
-    method: Literal["amu"] = "amu"
-    """The objective and its own update policy."""
-    update: Literal["recall", "none"] = "recall"
-    """`recall` checks old classes and swaps the forgotten ones; `none` trains on all exemplars and keeps them."""
+    method: str = "amu"
+    """amu, icarl, bic, replay, joint (keeps every image), finetune (keeps none), or your own as FILE.py:NAME."""
+    update: str = "own"
+    """`recall` checks old classes and swaps the forgotten ones; `none` trains on all exemplars and keeps them. Also
+    the method's `own`, or FILE.py:NAME."""
+    strategy: str = "random"
+    """How a swap chooses: random, herding, testing, kmeans, gng, nearest, or FILE.py:NAME."""
+    params: dict[str, Any] = {}
+    """Parameters of the method, update policy, strategy or backbone, as --params.NAME VALUE."""
     recipe: Literal["fast", "paper"] = "fast"
     """Backbone, optimiser and schedule. Each part is also a setting of its own."""
     tasks: int = Field(10, ge=1)
     """How many tasks the classes are divided into."""
+    first_task: int | None = Field(None, ge=1)
+    """Classes in the first task. Default: as many as in the others."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Fixes the class order and every other random choice."""
     class_order: Path | None = None
     """A text file of all class names, one to a line, in the order to teach them."""
-    exemplars: int = Field(50, ge=1, le=1_000_000)
+    exemplars: int = Field(50, ge=0, le=ALL_IMAGES)
     """Images of each old class in the working memory."""
+    total_exemplars: int | None = Field(None, ge=0, lt=2**31)
+    """A fixed working memory, divided among the classes so far, in place of --exemplars."""
     threshold: float = Field(0.7, ge=0, le=1)
     """A class whose checked recall is below this is swapped."""
     access_limit: int | None = Field(None, ge=0, lt=2**63)
@@ -42,8 +54,8 @@ class Settings(BaseModel):
     augment: Literal["crop-flip", "crop", "none"] = "crop-flip"
     """Random shifts and mirroring of training images."""
 
-    backbone: Literal["convnet", "resnet32"] | None = None
-    """The feature extractor. Default: the recipe's."""
+    backbone: str | None = None
+    """convnet, resnet32, a timm model such as resnet18, or FILE.py:NAME. Default: the recipe's."""
     optimizer: Literal["muon", "adam"] | None = None
     """Default: the recipe's."""
     epochs: int | None = Field(None, ge=1, le=100_000)
@@ -80,15 +92,29 @@ class Settings(BaseModel):
         """Take dashes for underscores, any letter case, and the word 'none' for no limit."""
         values = {}
         for key, value in given.items():
-            name = key.strip().lower().replace("-", "_")
+            name = field_name(key)
             if name in values:
                 raise ValueError(f"{flag(name)} is given twice")
-            if isinstance(value, str) and name not in ("class_order", "address"):
+            if isinstance(value, str) and name not in ("class_order", "address") and not is_plug_in(value):
                 value = value.strip().lower()
                 if value == "none" and name in cls.model_fields and cls.model_fields[name].default is None:
                     value = None
             values[name] = value
         return values
+
+    @field_validator("method", "update", "strategy")
+    @classmethod
+    def _known(cls, name: str, info: ValidationInfo) -> str:
+        names = [*BUILT_IN[str(info.field_name)], *["own"] * (info.field_name == "update")]
+        if name not in names and not is_plug_in(name):
+            raise ValueError(f"give {', '.join(names)}, or FILE.py:NAME")
+        return name
+
+    @field_validator("params")
+    @classmethod
+    def _typed(cls, params: dict[str, Any]) -> dict[str, Any]:
+        """On a command line, numbers, true and false arrive as text."""
+        return {name.replace("-", "_"): _literal(value) for name, value in params.items()}
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
@@ -103,29 +129,45 @@ class Settings(BaseModel):
         except ValidationError as error:
             raise InputError(where + explain(error)) from error
 
-    @classmethod
-    def from_toml(cls, path: Path) -> Self:
-        try:
-            values = tomllib.loads(read_text(path))
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(f"{path} is not valid TOML: {error}") from error
-        settings = cls.checked(values, f"{path}: ")
-        if settings.class_order:
-            return settings.model_copy(update={"class_order": path.parent / settings.class_order})
-        return settings
-
     def epochs_of(self, task: int) -> int:
         epochs = self.epochs if task else self.first_epochs
         assert epochs, "the recipe has not been applied"
         return epochs
 
     def overridden_by(self, other: "Settings") -> Self:
-        return self.checked(self.model_dump(exclude_unset=True) | other.model_dump(exclude_unset=True))
+        given = self.model_dump(exclude_unset=True) | other.model_dump(exclude_unset=True)
+        return self.checked(given | {"params": self.params | other.params})
+
+    def idle(self) -> set[str]:
+        """The settings that have no effect, given the others. The method's own update must have been filled in."""
+        idle = set()
+        if self.update == "none":
+            idle |= {"threshold", "access_limit", "sample_budget", "strategy"}
+        if 0 in (self.access_limit, self.sample_budget):
+            idle.add("strategy")
+        if self.total_exemplars is not None:
+            idle.add("exemplars")
+        if self.method in METHODS and METHODS[self.method].exemplars is not None:
+            idle |= {"update", "exemplars", "total_exemplars"}
+        return idle | {"none": {"shift", "flip_average"}, "crop": {"flip_average"}}.get(self.augment, set())
 
     def with_recipe(self) -> Self:
         """These settings, with the recipe's values wherever none was given."""
         recipe = RECIPES[self.recipe].settings | ({"first_epochs": self.epochs} if self.epochs else {})
         return self.model_copy(update={name: value for name, value in recipe.items() if getattr(self, name) is None})
+
+
+def field_name(typed: str) -> str:
+    return typed.strip().lstrip("-").lower().replace("-", "_")
+
+
+def _literal(value: Any) -> Any:
+    if isinstance(value, str):
+        for number in int, float:
+            with suppress(ValueError):
+                return number(value)
+        return {"true": True, "false": False, "none": None}.get(value.strip().lower(), value)
+    return value
 
 
 def flag(name: str) -> str:
@@ -135,9 +177,10 @@ def flag(name: str) -> str:
 def explain(error: ValidationError) -> str:
     """The first problem with some settings, in one line."""
     problem = error.errors()[0]
+    reason = problem["msg"].removeprefix("Value error, ")
     if not problem["loc"]:
-        return problem["msg"].removeprefix("Value error, ")
+        return reason
     name = flag(str(problem["loc"][0]))
     if problem["type"] == "extra_forbidden":
         return f"there is no setting {name}; 'amu run --help' lists them"
-    return f"{name} can't be {problem['input']!r}: {problem['msg'][0].lower()}{problem['msg'][1:]}"
+    return f"{name} can't be {problem['input']!r}: {reason[0].lower()}{reason[1:]}"

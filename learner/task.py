@@ -1,89 +1,137 @@
 """One task of Adaptive Memory Update."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from importlib.metadata import version
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from ..evaluation import RecallCheck, TaskRecord
 from ..evaluation.metrics import Labels
 from ..memory import InputError, Memory, TaskMemory
 from ..memory.records import Pixels
 from .checkpoint import Checkpoint, snapshot
-from .exemplars import ByClass, Images, herd, split_in_half, stack
+from .exemplars import ByClass, Images, herd, stack
 from .hardware import Hardware
+from .loop import Assignment
 from .network import Frozen, Network, class_mean
-from .plan import Plan
 from .randomness import derive_seed
-from .training import train
+from .swapping import Swapper
+from .training import Training, train
+from .updates import Review
 
 Check = Callable[[bytes, Pixels, Labels], RecallCheck]
 
 
+@dataclass(frozen=True)
+class Outcome:
+    model: Frozen
+    exemplars: ByClass
+    record: TaskRecord
+
+
 class Learner:
-    """Keeps nothing between tasks: each starts from the last checkpoint, so a resumed run is an ordinary one."""
+    """Lives for one task. Each starts from the last checkpoint, so a resumed run is an ordinary one."""
 
-    def __init__(self, plan: Plan, memory: Memory, check: Check) -> None:
-        self._plan, self._settings, self._memory, self._check = plan, plan.settings, memory, check
+    def __init__(self, assignment: Assignment, memory: Memory, check: Check, advance: Callable[[int], None]) -> None:
+        """`advance` hears of each batch's size."""
+        self._plan = plan = assignment.plan
+        self._task, self._key, self._check, self._advance = assignment.task, assignment.key, check, advance
+        self._memory = TaskMemory(memory, plan.run, assignment.task)
         self._hardware = Hardware.claim(plan.settings.device, plan.threads)
+        self._previous, self._twin = (
+            Checkpoint.from_bytes(content, plan.parts.backbone) if content else None
+            for content in (assignment.previous, assignment.twin)
+        )
 
-    def learn(self, task: int, previous: bytes | None, advance: Callable[[int], None]) -> bytes:
-        """The checkpoint after `task`, from the one before it. `advance` hears of each batch's size."""
-        memory = TaskMemory(self._memory, self._plan.run, task)
+    def learn(self) -> bytes:
+        """The task's checkpoint."""
+        plan, memory = self._plan, self._memory
         memory.begin()
-        network, exemplars = self._restore(previous, memory)
-        new = {name: Images.decode(memory.read_class(name), self._plan.image_size) for name in self._plan.tasks[task]}
+        start = self._twin or self._previous
+        network = (
+            start.network if start else Network(plan.parts.backbone, derive_seed(plan.settings.seed, 0, "backbone"))
+        )
+        new = {name: Images.decode(memory.read_class(name), plan.image_size) for name in plan.tasks[self._task]}
 
-        exemplars, record = self._incremental_train(network, new, exemplars, memory, advance)
+        outcome = self._incremental_train(network, new, self._restore())
 
-        memory.keep({name: images.ids for name, images in exemplars.items()})
+        memory.keep({name: images.ids for name, images in outcome.exemplars.items()})
+        means = [
+            self._mean(outcome.model, n, kept, new.get(name))
+            for n, (name, kept) in enumerate(outcome.exemplars.items())
+        ]
+        ids = [images.ids for images in outcome.exemplars.values()]
+        return Checkpoint(network, torch.stack(means), ids, outcome.record).to_bytes()
+
+    def _incremental_train(self, network: Network, new: ByClass, exemplars: ByClass) -> Outcome:
+        """The paper's Algorithm 1. Trains `network` in place."""
+        plan, task, policy = self._plan, self._task, self._plan.parts.update()
+        count = plan.exemplars_after(task)
+
+        replayed, held_out = policy.split(exemplars, derive_seed(plan.settings.seed, task, "split"))
+
+        training = self._train(network, new, {name: replayed.get(name, kept[:0]) for name, kept in exemplars.items()})
         model = Frozen(network, self._hardware)
-        means = [class_mean(model.features(images.pixels, self._plan.flip_average)) for images in exemplars.values()]
-        return Checkpoint(network, torch.stack(means), [images.ids for images in exemplars.values()]).to_bytes(record)
-
-    def _incremental_train(
-        self, network: Network, new: ByClass, exemplars: ByClass, memory: TaskMemory, advance: Callable[[int], None]
-    ) -> tuple[ByClass, TaskRecord]:
-        """The paper's Algorithm 1. Trains `network` in place, and returns the new exemplars."""
-        settings, task = self._settings, memory.task
-
-        replayed = exemplars
-        held_out: ByClass = {}
-        if settings.update == "recall":
-            replayed, held_out = split_in_half(exemplars, derive_seed(settings.seed, task, "split"))
-
-        training = train(network, new, replayed, task, settings, self._hardware, advance)
 
         check = RecallCheck()
         if any(held_out.values()):
             check = self._check(snapshot(network), *stack(held_out, exemplars))
-        grant = memory.draw(dict.fromkeys(check.forgotten(settings.threshold), settings.exemplars), "swap")
-        swapped = {name: Images.decode(samples, self._plan.image_size) for name, samples in grant.samples.items()}
+        forgotten = policy.choose(Review(task, list(exemplars), check, plan.settings.threshold))
+        swap = Swapper(plan, self._memory, model).swap(forgotten, count, held_out, check)
 
-        model = Frozen(network, self._hardware)
-        herded = {name: images[herd(model.features(images.pixels), settings.exemplars)] for name, images in new.items()}
+        kept = {name: images[:count] for name, images in exemplars.items()}
+        herded = {name: self._herd(model, name, images, count) for name, images in new.items()}
 
-        return exemplars | swapped | herded, TaskRecord(
-            new_classes=list(new),
-            check_recall=check.recall,
-            unchecked=[name for name in held_out if name not in check.recall],
-            swapped=list(swapped),
-            denied=grant.denied,
-            samples_read=sum(map(len, swapped.values())),
-            train_images=training.images,
-            train_seconds=training.seconds,
-            train_loss=training.loss,
-            device=self._hardware.device.type,
-            precision=str(self._hardware.dtype).removeprefix("torch."),
-            threads=self._plan.threads,
-            version=version("amu-continual"),
+        return Outcome(
+            model,
+            kept | swap.exemplars | herded,
+            TaskRecord(
+                new_classes=list(new),
+                check_recall=check.recall,
+                unchecked=[name for name in held_out if name not in check.recall],
+                swapped=list(swap.exemplars),
+                denied=swap.denied,
+                samples_read=swap.samples_read,
+                train_images=training.images,
+                train_seconds=training.seconds,
+                train_loss=training.loss,
+                device=self._hardware.device.type,
+                precision=str(self._hardware.dtype).removeprefix("torch."),
+                threads=plan.threads,
+                version=version("amu-continual"),
+                training=self._key,
+                shared=self._twin is not None,
+            ),
         )
 
-    def _restore(self, previous: bytes | None, memory: TaskMemory) -> tuple[Network, ByClass]:
-        if previous is None:
-            return Network(self._plan.backbone, derive_seed(self._settings.seed, 0, "backbone")), {}
-        checkpoint = Checkpoint.from_bytes(previous, self._plan.backbone)
-        exemplars = {name: Images.decode(kept, self._plan.image_size) for name, kept in memory.restore().items()}
-        if [kept.ids.tolist() for kept in exemplars.values()] != [ids.tolist() for ids in checkpoint.exemplars]:
+    def _restore(self) -> ByClass:
+        exemplars = {name: Images.decode(kept, self._plan.image_size) for name, kept in self._memory.restore().items()}
+        expected = self._previous.exemplars if self._previous else []
+        if [kept.ids.tolist() for kept in exemplars.values()] != [ids.tolist() for ids in expected]:
             raise InputError("the last checkpoint's exemplars are not those in the ledger: start over with --fresh")
-        return checkpoint.network, exemplars
+        return exemplars
+
+    def _train(self, network: Network, new: ByClass, replayed: ByClass) -> Training:
+        if not self._twin:
+            return train(network, new, replayed, self._task, self._plan, self._hardware, self._advance)
+        record = self._twin.record
+        self._advance(record.train_images)
+        return Training(record.train_images, record.train_seconds, record.train_loss)
+
+    def _herd(self, model: Frozen, name: str, images: Images, count: int) -> Images:
+        """Herding's choices don't depend on how many follow, so a twin that made enough has made these."""
+        if self._twin and len(ids := self._twin.exemplars[self._plan.classes.index(name)]) >= min(count, len(images)):
+            return images[np.searchsorted(images.ids, ids[:count])]
+        return images[herd(model.features(images.pixels), count)]
+
+    def _mean(self, model: Frozen, label: int, exemplars: Images, new: Images | None) -> Tensor:
+        """A class without exemplars keeps the mean that it last had."""
+        if self._twin and np.array_equal(self._twin.exemplars[label], exemplars.ids) and (exemplars or new):
+            return self._twin.means[label]
+        if images := exemplars or new:
+            return class_mean(model.features(images.pixels, self._plan.flip_average)).cpu()
+        assert self._previous
+        return self._previous.means[label]

@@ -10,14 +10,15 @@ import torch
 from torch.optim.swa_utils import update_bn
 
 from ..memory import InputError
+from .backbones import Backbone
 from .batches import Batches, as_input
-from .exemplars import ByClass, stack
+from .exemplars import ByClass, reserve, stack
 from .hardware import Hardware
 from .network import Frozen, Network
-from .objective import amu_loss
+from .objective import Step
 from .optimizers import Optimizer
+from .plan import Plan
 from .randomness import derive_seed
-from .settings import Settings
 
 WHITENING_VALUES = 3_000_000
 STATISTICS_BATCHES = 10
@@ -37,46 +38,65 @@ def train(
     new: ByClass,
     exemplars: ByClass,
     task: int,
-    settings: Settings,
+    plan: Plan,
     hardware: Hardware,
     advance: Callable[[int], None],
 ) -> Training:
     """Grow `network` by the new classes and train it. `exemplars` has each old class, in the order taught."""
-    started = time.perf_counter()
-    assert settings.batch_size and settings.shift is not None
-    epochs = settings.epochs_of(task)
+    started, settings = time.perf_counter(), plan.settings
+    epochs, classes = settings.epochs_of(task), [*exemplars, *new]
     old_model = Frozen(network, hardware) if exemplars else None
     network.grow(len(new), derive_seed(settings.seed, task, "class weights"))
     network.place(hardware).train()
-    pixels, labels = stack(new | exemplars, [*exemplars, *new])
-    if not exemplars:
+    # The global generator serves dropout, and whatever a user's own code draws.
+    with torch.random.fork_rng([hardware.device] if hardware.device.type == "cuda" else []):
+        torch.manual_seed(derive_seed(settings.seed, task, "torch"))
+        objective = plan.parts.objective()
+        count = math.ceil(objective.reserved_share * plan.exemplars_after(task - 1)) if task else 0
+        trained, reserved = reserve(new | exemplars, count, derive_seed(settings.seed, task, "reserve"))
+        batches = _batches(network, trained, classes, task, plan, hardware)
+        optimizer = Optimizer(network, settings, epochs * len(batches), hardware.dtype)
+        for _ in range(epochs):
+            # Summed on the device: reading a loss inside the epoch would make the host wait for it.
+            total = torch.zeros((), device=hardware.device)
+            for batch in batches:
+                with hardware.autocast():
+                    features = network.backbone(batch.images)
+                logits = network.logits(features)
+                step = Step(batch.images, batch.labels, batch.new, features, logits, len(exemplars), old_model)
+                loss = objective.loss(step)
+                loss.backward()
+                optimizer.step()
+                total += loss.detach()
+                advance(len(batch.labels))
+        # The running statistics trail the weights, and in a short task they never catch up.
+        with hardware.autocast():
+            update_bn((batch.images for batch in islice(batches, STATISTICS_BATCHES)), network.backbone)
+        if not math.isfinite(mean_loss := total.item() / len(batches)):
+            raise InputError(f"training diverged in task {task + 1}: lower --learning-rate, and add --fresh")
+        if any(reserved[name] for name in new) and any(reserved[name] for name in exemplars):
+            model, (pixels, labels) = Frozen(network, hardware), stack(reserved, classes)
+            logits = model.logits(model.features(pixels))
+            objective.calibrate(network, logits, torch.from_numpy(labels).to(hardware.device), len(exemplars))
+    return Training(epochs * sum(map(len, trained.values())), time.perf_counter() - started, mean_loss)
+
+
+def _batches(
+    network: Network, images: ByClass, classes: list[str], task: int, plan: Plan, hardware: Hardware
+) -> Batches:
+    settings = plan.settings
+    assert settings.batch_size and settings.shift is not None
+    pixels, labels = stack(images, classes)
+    if not task and isinstance(network.backbone, Backbone):
         sample = pixels[:: math.ceil(pixels.size / WHITENING_VALUES)]
         network.backbone.fit_fixed_layers(as_input(torch.from_numpy(sample), torch.float32))
-    batches = Batches(
+    return Batches(
         torch.from_numpy(pixels),
         torch.from_numpy(labels),
-        new=sum(map(len, new.values())),
+        new=sum(len(images[name]) for name in plan.tasks[task]),
         size=settings.batch_size,
         pad=0 if settings.augment == "none" else round(settings.shift * pixels.shape[1]),
         flip=settings.augment == "crop-flip",
         seed=derive_seed(settings.seed, task, "batches"),
         hardware=hardware,
     )
-    optimizer = Optimizer(network, settings, epochs * len(batches), hardware.dtype)
-    for _ in range(epochs):
-        # Summed on the device: reading a loss inside the epoch would make the host wait for it.
-        total = torch.zeros((), device=hardware.device)
-        for batch in batches:
-            with hardware.autocast():
-                features = network.backbone(batch.images)
-            loss = amu_loss(network.logits(features), batch, old_model)
-            loss.backward()
-            optimizer.step()
-            total += loss.detach()
-            advance(len(batch.labels))
-    # The running statistics trail the weights, and in a short task they never catch up.
-    with hardware.autocast():
-        update_bn((batch.images for batch in islice(batches, STATISTICS_BATCHES)), network.backbone)
-    if not math.isfinite(mean_loss := total.item() / len(batches)):
-        raise InputError(f"training diverged in task {task + 1}: lower --learning-rate, and add --fresh")
-    return Training(epochs * len(pixels), time.perf_counter() - started, mean_loss)

@@ -1,9 +1,11 @@
 """A training loop's handles on the memory."""
 
+import os
 import secrets
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from .errors import InputError
 from .ledger import Rules
 from .records import Ids
 from .samples import Grant, Samples
@@ -16,6 +18,7 @@ class TaskMemory:
     def __init__(self, memory: Memory, run: str, task: int) -> None:
         self.memory, self.run, self.task = memory, run, task
         self._draws: Counter[str] = Counter()
+        self._pid = os.getpid()
 
     def begin(self) -> None:
         self.memory.begin_task(self.run, self.task)
@@ -25,6 +28,8 @@ class TaskMemory:
 
     def draw(self, counts: Mapping[str, int], purpose: str = "swap", index: int | None = None) -> Grant:
         """Without an `index`, each purpose's draws are numbered in turn, so a redone task repeats them for free."""
+        if index is None and os.getpid() != self._pid:  # each copy would count from the same number
+            raise InputError("in a worker process, give each draw an index of its own, such as its step's number")
         grant = self.memory.draw(self.run, self.task, counts, purpose, self._draws[purpose] if index is None else index)
         self._draws[purpose] += index is None
         return grant
@@ -52,4 +57,4 @@ class Run:
             yield task, list(self.rules.tasks[number])
 
     def test_images(self, names: Sequence[str]) -> dict[str, Samples]:
-        return self._memory.scoring_images(self.name, self.name, list(names))
+        return self._memory.scoring_images(self.name, self.name, [names] if isinstance(names, str) else list(names))

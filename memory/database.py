@@ -55,7 +55,7 @@ class Database:
             try:
                 with self._begin(write=False, views=views) as transaction:
                     yield transaction
-            except (lmdb.CorruptedError, lmdb.PageNotFoundError) as error:
+            except (lmdb.CorruptedError, lmdb.PageNotFoundError, ValueError, TypeError) as error:  # or won't unpack
                 raise InputError(f"{self.file} is damaged: {self._remedy}") from error
 
     def write(self, change: Callable[[lmdb.Transaction], Result]) -> Result:

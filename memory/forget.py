@@ -26,8 +26,10 @@ Doomed = dict[tuple[str, Split], Ids]
 def forget(path: Path | str, classes: Collection[str] = (), images: Collection[Path | str] = ()) -> dict[str, int]:
     """Returns how many images each class lost. If any name is not in the store, nothing is removed.
 
-    An image is a file with the same pixels, or the name that it had in its source. All its copies go, in any class.
+    An image is the file that was ingested, or the name that it had in its source. All its copies go, in any class.
     """
+    if isinstance(classes, str) or isinstance(images, str | Path):  # "10" would be read as "1" and "0"
+        raise InputError("give the classes and the images to forget as lists")
     staging = Path(path) / ".rewritten"
     with Store(path, alone=True) as store:
         shutil.rmtree(staging, ignore_errors=True)  # an interrupted call's copies
@@ -71,7 +73,7 @@ def _digests(store: Store, stored: Doomed, images: Iterable[Path | str]) -> list
         origins = store.shard(name).origins(name, split)
         for image_id, digest in zip(ids.tolist(), originals(ids).tolist(), strict=True):
             present.add(digest)
-            named.get(origins.get(image_id, ""), set()).add(digest)
+            named.get(origins.get(image_id, str(image_id)), set()).add(digest)
     named |= {name: {digest} for name, digest in files.items() if digest in present}
     if unknown := [name for name, digests in named.items() if not digests]:
         raise InputError(f"{store.path} has no image {name_some(unknown)}, so nothing was forgotten")

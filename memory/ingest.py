@@ -15,7 +15,7 @@ from .files import lock
 from .index import ClassIndex
 from .records import Record
 from .sources import Item, Source
-from .splits import Intake, stored_groups
+from .splits import Intake, anchor_groups, stored_groups
 from .store import WRITE_LOCK, Store, create_store
 
 IMAGES_PER_COMMIT = 2000
@@ -43,9 +43,9 @@ def ingest(path: Path | str, source: Source, advance: Callable[[int], None] = la
     # Ingests take turns, so that each sees the splits that the last one chose.
     with Store(path) as store, lock(store.path / WRITE_LOCK), closing(_read_parts(source)) as parts:
         before = store.classes()
-        groups = stored_groups(before)
+        groups, anchors = stored_groups(before), anchor_groups(source)
         for name, items in source.classes.items():
-            intake = Intake(items, before.get(name, ClassIndex()), groups)
+            intake = Intake(items, before.get(name, ClassIndex()), groups, anchors)
             for part in _in_parts(items):
                 readable = []
                 for item, record in zip(part, next(parts), strict=True):
@@ -53,7 +53,7 @@ def ingest(path: Path | str, source: Source, advance: Callable[[int], None] = la
                         report.unreadable[item.origin] = record
                     else:
                         readable.append((item.split, record))
-                        origins[record.digest].setdefault((name, item.split), item.origin)
+                        origins[record.digest].setdefault((name, item.split), item)
                 additions = store.shard(name).add(name, partial(intake.choose, readable))
                 intake.committed()
                 added = sum(map(len, additions.values()))

@@ -32,7 +32,7 @@ class Allowance:
         accessed, accesses, samples = int.from_bytes(spent.accessed), spent.accesses, spent.samples
         granted, denied = {}, []
         for name, asked in counts.items():
-            count, bit = min(int(asked), len(self.training_ids(name))), 1 << self._position[name]
+            count, bit = min(asked, len(self.training_ids(name))), 1 << self._position[name]
             first = not accessed & bit
             if _over(accesses + first, self.rules.access_limit) or _over(samples + count, self.rules.sample_budget):
                 denied.append(name)

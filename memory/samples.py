@@ -26,6 +26,9 @@ class Samples:
 
     def pixels(self, size: int, threads: int = 1) -> Pixels:
         """RGB images of shape (count, size, size, 3): scaled by the short side, then cropped at the centre."""
+        if size < 1:
+            raise InputError(f"images can't have a side of {size} pixels")
+        threads = max(threads, 1)
         images = np.empty((len(self), size, size, 3), np.uint8)
         if (rows := self._raw_rows(size)) is not None:
             images.reshape(rows.shape)[:] = rows

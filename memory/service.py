@@ -51,7 +51,8 @@ class Memory:
         if unknown := [name for name in rules.classes if name not in classes]:
             raise InputError(f"the store has no class {name_some(unknown)}")
         found = fingerprint(classes, rules.classes)
-        terms = msgpack.unpackb(msgpack.packb(asdict(rules)))  # tuples become lists, as in the ledger
+        # As the ledger will return it: tuples and arrays become lists.
+        terms = msgpack.unpackb(msgpack.packb(asdict(rules), default=lambda numpy_value: numpy_value.tolist()))
 
         def change(account: Account) -> int | None:
             if account.get("rules") is None:
@@ -97,8 +98,9 @@ class Memory:
         started = time.perf_counter()
         allowance = self._allowance(run)
         allowance.require_reached(task, counts)
-        if any(count < 1 for count in counts.values()):
-            raise ValueError("a draw takes at least one sample of each class that it names")
+        if any(count < 0 for count in counts.values()):
+            raise InputError("a draw can't take a negative number of samples")
+        counts, index = {name: int(count) for name, count in counts.items() if count}, int(index)
 
         def change(account: Account) -> tuple[dict[str, Any], Spent, Spent]:
             account.require_task(task)

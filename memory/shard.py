@@ -12,7 +12,7 @@ import msgpack
 
 from .database import Database, scan
 from .errors import InputError
-from .files import damaged, require_format
+from .files import require_format
 from .index import Additions, ClassIndex, Split
 from .records import Ids, Record
 
@@ -48,19 +48,14 @@ class Shard:
     def require_identity(self) -> None:
         file = self.database.file
         with self.database.read() as transaction:
-            if (packed := transaction.get(IDENTITY)) is None:
-                raise damaged(file, REMEDY)
-        found, *rest = msgpack.unpackb(packed)
+            found, *rest = msgpack.unpackb(transaction.get(IDENTITY))
         require_format(file, found, FORMAT)
         if rest != [self.identity]:
             raise InputError(f"{file} belongs to another store or another place in it: {REMEDY}")
 
     def classes(self) -> dict[str, ClassIndex]:
         with self.database.read() as transaction:
-            try:
-                return {name.decode(): ClassIndex.unpack(packed) for name, packed in scan(transaction, INDEX)}
-            except (ValueError, TypeError) as error:
-                raise damaged(self.database.file, REMEDY) from error
+            return {name.decode(): ClassIndex.unpack(packed) for name, packed in scan(transaction, INDEX)}
 
     def add(self, name: str, choose: Callable[[ClassIndex], Additions]) -> Additions:
         """Add the records that `choose` picks once it has seen what the class holds; all of them or none."""
@@ -84,7 +79,8 @@ class Shard:
     def origins(self, name: str, split: Split) -> dict[int, str]:
         with self.database.read() as transaction:
             entries = scan(transaction, ABOUT + key_prefix(name, split))
-            return {int.from_bytes(key): About(*msgpack.unpackb(packed)).origin for key, packed in entries}
+            # One that is damaged goes by its id, so that it can be forgotten.
+            return {(image := int.from_bytes(key)): _about(packed, image).origin for key, packed in entries}
 
     def records(self, name: str, index: ClassIndex, split: Split, ids: Ids) -> Iterator[tuple[int, Record | str]]:
         """Each image's record as it was added, or what is wrong with it."""
@@ -92,11 +88,7 @@ class Shard:
         for image, key in zip(ids.tolist(), keys(name, split, ids), strict=True):
             with self.database.read() as transaction:
                 packed, about = transaction.get(key), transaction.get(ABOUT + key)
-            try:
-                checksum, side, origin = msgpack.unpackb(about)
-            except (ValueError, TypeError):
-                yield image, f"{split} image {image} of class {name!r} is missing or damaged"
-                continue
+            checksum, side, origin = _about(about, image)
             if packed is None or zlib.crc32(packed) != checksum:
                 yield image, f"image {origin!r} of class {name!r} {'fails its checksum' if packed else 'is missing'}"
             else:
@@ -106,6 +98,13 @@ class Shard:
         """Entries beyond those that the shard's index calls for. Negative if some are missing."""
         with self.database.read() as transaction:
             return transaction.stat()["entries"] - 1 - sum(1 + 2 * len(index) for index in classes.values())
+
+
+def _about(packed: bytes | None, image: int) -> About:
+    try:
+        return About(*msgpack.unpackb(packed))
+    except (ValueError, TypeError):
+        return About(-1, 0, str(image))
 
 
 @lru_cache(maxsize=1 << 16)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from .index import SPLITS, Additions, ClassIndex, Split
 from .records import Record
-from .sources import Item
+from .sources import Item, Source
 
 HOLD_OUT_SHARE = 0.2
 
@@ -21,25 +21,31 @@ def stored_groups(classes: Mapping[str, ClassIndex]) -> dict[int, Split]:
     return splits
 
 
+def anchor_groups(source: Source) -> set[int]:
+    """Each class's largest group. It trains, so that every class has training images, and one long series can't
+    take most of them away."""
+    sizes = (Counter(item.group for item in items if item.group) for items in source.classes.values())
+    return {max(sorted(size), key=size.__getitem__) for size in sizes if size}
+
+
 class Intake:
     """One class of one source, whose images may be committed in several parts."""
 
-    def __init__(self, items: Sequence[Item], index: ClassIndex, groups: dict[int, Split]) -> None:
+    def __init__(self, items: Sequence[Item], index: ClassIndex, groups: dict[int, Split], anchors: set[int]) -> None:
         """Decides the split of the class's new groups, and adds them to `groups`."""
         self._groups = groups
         self._copies: Counter[tuple[Split, int]] = Counter()
         sizes = Counter(item.group for item in items if item.group and not item.split)
+        stored_training = len(index.train) > 0
         stored = Counter(index.groups().values())
         held = {split: len(index.ids(split)) for split in SPLITS}
         for group in sizes.keys() & groups.keys():
             held[groups[group]] += max(0, sizes[group] - stored[group])
         new = sorted(sizes.keys() - groups.keys())
         wanted = HOLD_OUT_SHARE * (sum(held.values()) + sum(sizes[group] for group in new))
-        # The largest trains, so that one long series can't take most of a class away from training.
-        largest = None if held["train"] else max(new, key=sizes.__getitem__, default=None)
         for group in new:
             nearer = not held["test"] or held["test"] + sizes[group] / 2 <= wanted
-            groups[group] = "test" if nearer and group != largest else "train"
+            groups[group] = "test" if nearer and (stored_training or group not in anchors) else "train"
             held[groups[group]] += sizes[group]
 
     def choose(self, images: Sequence[tuple[Split | None, Record]], index: ClassIndex) -> Additions:

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from safetensors.numpy import load_file
 
 from amu.cluster import run
+from amu.learner.folder import RunFolder
 from amu.learner.settings import Settings
 from amu.memory import Store
 
@@ -44,7 +46,7 @@ def flags(**changes):
 def outcome(out):
     """Everything in a run's results that doesn't depend on the clock."""
     tasks = json.loads((out / "results.json").read_text())["tasks"]
-    return [{key: value for key, value in task.items() if key != "train_seconds"} for task in tasks]
+    return [{key: value for key, value in task.items() if key not in ("train_seconds", "shared")} for task in tasks]
 
 
 def contents(store):
@@ -66,3 +68,9 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def exemplar_ids(out, task):
+    tensors = load_file(RunFolder(out).checkpoint(task))
+    groups = np.split(tensors["exemplar_ids"], tensors["exemplar_counts"].cumsum()[:-1])
+    return dict(zip(RunFolder(out).read_results().classes, map(set, groups), strict=False))

@@ -187,7 +187,7 @@ def test_a_run_keeps_its_view_while_the_store_grows_and_a_new_run_sees_more(memo
 
 def test_a_named_run_is_taken_up_in_its_task_and_redoes_its_draws_for_free(memory):
     def until_second_task():
-        for task, names in Run(memory, Rules([("a",), ("b", "c")]), "mine"):
+        for task, names in Run(memory, Rules([("a",), np.array(["b", "c"])], seed=np.int64(1)), "mine"):
             drawn = [task.draw({"a": np.int64(3)}).images.ids.tolist() for _ in range(2)]
             yield task.task, names, drawn
 

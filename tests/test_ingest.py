@@ -131,7 +131,8 @@ def test_a_folder_of_other_files_is_not_made_a_store(data, tmp_path):
 
 def test_a_later_ingest_never_puts_a_held_out_image_into_training(data, tmp_path):
     ingest(tmp_path, open_source(data / "train"))
-    ingest(tmp_path, open_source(data))
+    notes = ingest(tmp_path, open_source(data)).notes
+    assert sum("keeps the split and group" in note for note in notes) == 6 * 4
     assert counts(tmp_path) == dict.fromkeys("abcdef", (16, 9))
 
 
@@ -141,9 +142,13 @@ def test_an_image_that_arrives_under_a_second_label_is_reported(data, store, tmp
     assert "a stored train image of a" in ingest(store, open_source(tmp_path / "later")).notes[-1]
 
 
-def test_a_train_folder_that_could_be_a_class_or_a_split_is_refused(tmp_path):
-    for name in "train/a", "train/b", "unlabelled":
+@pytest.mark.parametrize(
+    ("train", "other"), [("train", "unlabelled"), ("seg_train", "seg_test/a"), ("train", "eval/a")]
+)
+def test_a_train_folder_that_could_be_a_class_or_a_split_is_refused(tmp_path, train, other):
+    for name in f"{train}/a", f"{train}/b", other:
         write_class(tmp_path / name, 2, seed=0)
+    (tmp_path / train / "labels.txt").touch()
     with pytest.raises(InputError, match="a class or the training split"):
         open_source(tmp_path)
 

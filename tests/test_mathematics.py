@@ -9,10 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from amu.evaluation import check_recall, score
-from amu.learner.batches import Batch
+from amu.learner.backbones import resnet32
 from amu.learner.exemplars import Images, herd, split_in_half
+from amu.learner.methods.amu import Amu
+from amu.learner.methods.icarl import Icarl
 from amu.learner.network import Network, class_mean, nearest_mean
-from amu.learner.objective import amu_loss
+from amu.learner.objective import Step
 from amu.learner.optimizers import orthogonalise
 
 seeds = st.integers(0, 2**32 - 1)
@@ -31,13 +33,16 @@ def cross_entropy(target, predicted):
 
 
 def classifier(weights):
-    network = Network("resnet32")
+    network = Network(resnet32)
+    network.grow(len(weights), seed=0)
     network.class_weights = torch.nn.Parameter(torch.tensor(weights, dtype=torch.float32))
     return network
 
 
-@given(seeds, st.integers(0, 4), st.integers(1, 3), st.integers(0, 5), st.integers(1, 5))
-def test_the_loss_is_distillation_on_new_images_plus_classification_on_exemplars(seed, old, added, new, replayed):
+@given(st.sampled_from([Amu, Icarl]), seeds, st.integers(0, 4), st.integers(1, 3), st.integers(0, 5), st.integers(1, 5))
+def test_the_loss_is_distillation_on_new_images_plus_classification_on_exemplars(
+    method, seed, old, added, new, replayed
+):
     random = np.random.default_rng(seed)
     new, replayed = (new, replayed) if old else (new + 1, 0)
     weights, old_weights = random.normal(0, 3, (old + added, 8)), random.normal(0, 3, (old, 8))
@@ -48,16 +53,16 @@ def test_the_loss_is_distillation_on_new_images_plus_classification_on_exemplars
     for i, label in enumerate(labels):
         for j in range(old + added):
             predicted = probability(weights[j], features[i])
-            if i < new:
+            if i < new or method is Icarl:
                 target = probability(old_weights[j], old_features[i]) if j < old else label == j
                 distillation += cross_entropy(target, predicted)
             else:
                 classification += cross_entropy(label == j, predicted)
 
     # The old features stand in for images, so the old model is its classifier alone.
-    batch = Batch(torch.tensor(old_features), torch.tensor(labels), new)
+    logits = classifier(weights).logits(torch.tensor(features))
     old_model = classifier(old_weights).logits if old else None
-    loss = amu_loss(classifier(weights).logits(torch.tensor(features)), batch, old_model)
+    loss = method().loss(Step(torch.tensor(old_features), torch.tensor(labels), new, None, logits, old, old_model))
     assert loss.item() == pytest.approx((distillation + classification) / len(labels), rel=1e-5)
 
 
@@ -98,7 +103,7 @@ def test_the_check_finds_classes_below_the_threshold_worst_first():
     predicted = np.array([0, 5, 1, 1, 1, 0, 5, 5, 4, 4])
     check = check_recall(lambda images: predicted, np.zeros(10), labels, "abcdef")
     assert check.recall == {"a": 0.5, "b": 0.75, "d": 0.0, "e": 1.0}
-    assert check.missed == {"a": [1], "b": [5], "d": [6, 7]}
+    assert check.missed == {"a": [1], "b": [3], "d": [0, 1]}
     assert check.forgotten(0.75) == ["d", "a"]
     assert check.forgotten(0) == []
 

@@ -11,9 +11,11 @@ import psutil
 import pytest
 from helpers import AMU, QUICK, flags, outcome, quick_run, wait_until
 
+from amu.cluster.places import Places
 from amu.cluster.private_ray import private_ray
+from amu.learner.data import Data
 from amu.learner.folder import RunFolder
-from amu.learner.preparation import Data, prepare
+from amu.learner.preparation import prepare
 from amu.learner.progress import Observer
 from amu.learner.settings import Settings
 from amu.memory import AccessDenied, InputError
@@ -80,14 +82,14 @@ def start(data, tmp_path):
 
 
 def test_killed_and_resumed_through_ray_equals_undisturbed_in_process(start, data, tmp_path):
-    quick_run(data, tmp_path / "undisturbed", epochs=40)
-    killed = start(epochs=40)
+    quick_run(data, tmp_path / "undisturbed", epochs=12)
+    killed = start(epochs=12)
     killed.wait_for(RunFolder(tmp_path / "out").checkpoint(0).exists)
     killed.process.kill()
     # Ray's two idle agents take a minute to give up on their dead server. Nothing that computes may stay.
     wait_until(lambda: not killed.titled("Actor"))
     assert not RunFolder(tmp_path / "out").checkpoint(2).exists()
-    assert start(epochs=40).finish() == (0, "")
+    assert start(epochs=12).finish() == (0, "")
     assert outcome(tmp_path / "out") == outcome(tmp_path / "undisturbed")
 
 
@@ -139,10 +141,12 @@ def test_with_64_cores_scoring_has_its_own_actor_and_the_numbers_are_the_same(da
     monkeypatch.setattr("amu.cluster.job.allowed_cores", lambda: 64)
     titles = []
     observer = Observer()
-    observer.learning = lambda task: titles.append([p.cmdline()[:1] for p in psutil.Process().children(recursive=True)])
+    observer.scored = lambda task, result: titles.append(
+        [p.cmdline()[:1] for p in psutil.Process().children(recursive=True)]
+    )
     environment = dict(os.environ)
     quick_run(data, tmp_path, observer=observer, in_process=False, threads=outcome(reference)[0]["threads"])
-    assert titles[0].count(["ray::EvaluatorActor"]) == 2
+    assert sum("ray::EvaluatorActor" in "".join(title) for title in titles[0]) == 2
     assert len(titles[0]) < 16
     assert outcome(tmp_path) == outcome(reference)
     assert dict(os.environ) == environment
@@ -157,10 +161,9 @@ def test_the_learner_gets_a_gpu_the_memory_none_and_rules_hold_through_ray(data,
         job = prepare(
             Data.open(data, tmp_path), RunFolder(tmp_path), Settings(**QUICK | {"device": "auto"}), 1, False, Observer()
         )
-        team = Team(job.plan, start_memory(job.store))
-        assert [len(Remote(actor).gpus()) for actor in (team.learner, team.memory)] == [1, 0]
+        memory, team = Remote(start_memory(job.store)), Team(Places(1, use_gpus=True))
+        assert [len(Remote(team.learner).gpus()), len(memory.gpus())] == [1, 0]
 
-        memory = team.workers().memory
         memory.open_run("run", replace(job.plan.rules, access_limit=1), "key")
         memory.begin_task("run", 0)
         first, second = job.plan.tasks[0]

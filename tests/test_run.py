@@ -2,21 +2,13 @@ import json
 import shutil
 from statistics import fmean
 
-import numpy as np
 import pytest
-from helpers import outcome, quick_run, write_class, write_data
-from safetensors.numpy import load_file
+from helpers import exemplar_ids, outcome, quick_run, write_class, write_data
 
 from amu.learner import task as task_module
 from amu.learner.folder import RunFolder
 from amu.learner.progress import Observer
 from amu.memory import InputError, Memory, Store
-
-
-def exemplars(out, task):
-    tensors = load_file(RunFolder(out).checkpoint(task))
-    groups = np.split(tensors["exemplar_ids"], tensors["exemplar_counts"].cumsum()[:-1])
-    return dict(zip(RunFolder(out).read_results().classes, map(set, groups), strict=False))
 
 
 def test_results_agree_with_the_ledger_and_the_checkpoints(reference):
@@ -33,7 +25,7 @@ def test_results_agree_with_the_ledger_and_the_checkpoints(reference):
             assert memory.usage(run, number) == dict.fromkeys(task["swapped"], 6)
             assert task["samples_read"] == 6 * len(task["swapped"])
             if number:
-                before, after = exemplars(reference, number - 1), exemplars(reference, number)
+                before, after = exemplar_ids(reference, number - 1), exemplar_ids(reference, number)
                 assert {name for name in before if before[name] != after[name]} == set(task["swapped"])
 
 
@@ -51,7 +43,7 @@ def test_training_sees_new_images_and_half_of_the_exemplars_and_the_check_sees_t
         index = opened.classes()
     for task in 1, 2:
         assert set(trained[task]) == set(classes[: 2 * task + 2])
-        for name, kept in exemplars(tmp_path / "out", task - 1).items():
+        for name, kept in exemplar_ids(tmp_path / "out", task - 1).items():
             assert len(trained[task][name]) == len(checked[task - 1][name]) == 3
             assert trained[task][name] | checked[task - 1][name] == kept <= set(index[name].train)
         assert trained[task][classes[2 * task]] == set(index[classes[2 * task]].train)
@@ -86,7 +78,7 @@ def test_uneven_tasks_and_tiny_classes_keep_their_labels(tmp_path):
     assert [task.new_classes for task in results.tasks] == [["one", "a"], ["b", "c"], ["d"]]
     assert results.notes == ["Not in the accuracies, for lack of images to score on: class 'one'"]
     assert (results.tasks[-1].unchecked, list(results.tasks[-1].test_recall)) == (["one"], list("abcd"))
-    assert {name: len(ids) for name, ids in exemplars(tmp_path / "out", 2).items()} == dict.fromkeys("abcd", 20) | {
+    assert {name: len(ids) for name, ids in exemplar_ids(tmp_path / "out", 2).items()} == dict.fromkeys("abcd", 20) | {
         "one": 1
     }
 

@@ -58,6 +58,7 @@ def test_a_private_server_is_shared_survives_a_kill_and_stops(store, reference, 
         with connect(store) as memory:
             task, _ = next(iter(Run(memory, Rules([["a", "b"], ["c"]], access_limit=1), "mine")))
             first = task.draw({"a": 4, "b": 4})
+            memory.close()  # which must not close the server's store
             with pytest.raises(AccessDenied):
                 task.read_class("c")
             assert job.wait(90) == 0

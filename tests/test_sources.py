@@ -25,7 +25,7 @@ def rows(data):
     ("header", "line"),
     [
         ("image,label,split\n", "{0},{1},{2}\n"),
-        ("\ufeffMy photos;;\r\n;;\r\nSplit;File name;Class\r\n", "{2};{0}; {1} \r\n;;\r\n"),
+        ("\ufeffPhoto;by Ann;\r\n;;\r\nSplit;File name;Class\r\n", "{2};{0}; {1} \r\n;;\r\n"),
         ('sep=\t\n\t"Image_Path"\tLABEL\tnote\tsplit\n', '\t"{0}"\t{1}\t"a, b\nc"\t{2}\n'),
         ("image, label, split,,\n", "{0}, {1}, {2}\n{0}, {1}, {2}\n"),
     ],
@@ -78,6 +78,13 @@ def test_a_group_stays_on_one_side_across_classes_ingests_and_validation(data, t
                 side |= {index.groups()[image] for image in ids.tolist()}
     assert [len(side) for side in sides.values()] == [6, 2, 2]
     assert len(set.union(*sides.values())) == 10
+
+
+def test_no_class_loses_its_only_group_to_the_hold_out(data, tmp_path):
+    listed = [f"{data}/train/a/{n}.png,a,{n}\n{data}/train/b/{n}.png,only {n},{n}\n" for n in range(5)]
+    (tmp_path / "list.csv").write_text("image,label,group\n" + "".join(listed) + f"{data}/train/a/9.png,a,free\n")
+    ingest(tmp_path / "store", open_source(tmp_path / "list.csv"))
+    assert [train for name, (train, _) in counts(tmp_path / "store").items() if name != "a"] == [1] * 5
 
 
 @pytest.mark.parametrize("transform", [None, transforms.ToTensor(), transforms.PILToTensor(), np.asarray])

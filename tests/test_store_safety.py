@@ -45,6 +45,8 @@ def newer_engine(file):
         (os.remove, "missing"),
         (lambda file: edit(file, lambda txn: txn.put(b"shard", msgpack.packb([3]))), "has format 3"),
         (lambda file: edit(file, lambda txn: txn.put(b"shard", msgpack.packb([2, "other/0"]))), "another store"),
+        (lambda file: edit(file, lambda txn: txn.put(b"shard", b"\xc1")), "damaged"),
+        (lambda file: edit(file, lambda txn: txn.put(b"index/a", b"\x01")), "damaged"),
         (newer_engine, "restore it"),
     ],
 )
@@ -84,6 +86,9 @@ def test_verify_holds_the_index_against_the_records_and_reads_bad_pages_safely(s
     assert "in no class's index" in verify(store).faults[0]
     edit(file, lambda transaction: transaction.delete(key))
     assert "of class 'a' is missing" in verify(store).faults[0]
+    edit(file, lambda transaction: transaction.put(b"about/" + key, b"\xc1"))
+    assert forget(store, images=[verify(store).faults[0].split("'")[1]]) == {"a": 1}
+    assert verify(store).faults == []
     content = file.read_bytes()
     file.write_bytes(content[:8192] + np.random.default_rng(0).bytes(len(content) - 8192))
     assert f"{file} is damaged" in verify(store).faults[0]
@@ -95,16 +100,20 @@ def test_forgetting_is_all_or_nothing_and_needs_the_store_to_itself(store):
     for mistaken in {"classes": ["a", "z"]}, {"classes": ["a"], "images": ["nowhere.png"]}:
         with pytest.raises(InputError, match="nothing was forgotten"):
             forget(store, **mistaken)
+    with pytest.raises(InputError, match="as lists"):
+        forget(store, "ab")
     assert forget(store, ["a"], ["test/b/0.png"]) == {"a": 25, "b": 1}
     assert counts(store) == dict.fromkeys("cdef", (20, 5)) | {"b": (20, 4)}
     assert not any(b"test/b/0.png" in path.read_bytes() for path in store.rglob("*.mdb"))
 
 
 def draw_all(task):
-    return sum(len(task.draw({"a": 1}, f"by {os.getpid()}").images) for _ in range(40))
+    return sum(len(task.draw({"a": 1}, f"by {os.getpid()}", step).images) for step in range(40))
 
 
 def report_draws(task, queue):
+    with pytest.raises(InputError, match="an index of its own"):
+        task.draw({"a": 1})
     queue.put(draw_all(task))
 
 

@@ -5,11 +5,12 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from amu.learner.backbones import BACKBONES
+from amu.learner.backbones import convnet, resnet32
 from amu.learner.batches import PIXEL_MEAN, PIXEL_SPREAD, Batches, as_input
 from amu.learner.exemplars import Images
 from amu.learner.hardware import Hardware
 from amu.learner.network import Frozen, Network
+from amu.learner.plan import Plan
 from amu.learner.settings import Settings
 from amu.learner.training import train
 
@@ -45,7 +46,7 @@ def test_augmentation_is_every_shift_and_mirror_and_nothing_else(flip):
     assert {crop.tobytes() for crop in seen} == {crop.tobytes() for crop in crops}
 
 
-@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("backbone", [convnet, resnet32])
 @pytest.mark.parametrize("native", [False, True])
 def test_the_frozen_copy_matches_the_network_whatever_else_is_in_the_batch(backbone, native):
     hardware = Hardware.claim("cpu", torch.get_num_threads()) if native else FLOAT32
@@ -53,6 +54,8 @@ def test_the_frozen_copy_matches_the_network_whatever_else_is_in_the_batch(backb
     images = as_input(torch.from_numpy(pixels), torch.float32)
     with torch.no_grad():
         norms = [module for module in network.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+        for norm in norms:
+            norm.weight.fill_(1)
         norms[0].weight[0] = -1  # which must not be folded across pooling
         for _ in range(20):
             network.backbone(images)
@@ -65,11 +68,11 @@ def test_the_frozen_copy_matches_the_network_whatever_else_is_in_the_batch(backb
 
 
 def test_resnet32_has_the_published_size():
-    assert sum(parameter.numel() for parameter in BACKBONES["resnet32"]().parameters()) == 463_504
+    assert sum(parameter.numel() for parameter in resnet32().parameters()) == 463_504
 
 
 def test_growing_the_classifier_keeps_the_old_logits():
-    network = Network("resnet32")
+    network = Network(resnet32)
     network.grow(3, seed=0)
     features = torch.randn(4, 64, generator=torch.Generator().manual_seed(0))
     before = network.logits(features)
@@ -88,16 +91,17 @@ class Operators(TorchDispatchMode):
         return operator(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize("recipe", ["fast", "paper"])
-def test_no_step_reads_a_value_back_from_the_device(recipe):
+@pytest.mark.parametrize(("recipe", "method"), [("fast", "amu"), ("paper", "icarl"), ("fast", "bic")])
+def test_no_step_reads_a_value_back_from_the_device(recipe, method):
     """On CUDA each of these operators makes the host wait."""
-    settings = Settings(recipe=recipe, epochs=1, batch_size=8).with_recipe()
-    network = Network(settings.backbone)
+    settings = Settings(recipe=recipe, method=method, epochs=1, batch_size=8, image_size=16).with_recipe()
+    plan = Plan("run", settings, [["a"], ["b"]], 1, {}, [])
+    network = Network(plan.parts.backbone)
     network.grow(1, seed=0)
     new, old = ({name: Images(np.arange(16), noise(16))} for name in "ba")
     operators, after_step = Operators(), []
     with operators:
-        train(network, new, old, 1, settings, FLOAT32, lambda images: after_step.append(operators.calls.copy()))
+        train(network, new, old, 1, plan, FLOAT32, lambda images: after_step.append(operators.calls.copy()))
     during = after_step[-1] - after_step[0]
     assert during["convolution_backward"]
     assert not {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "equal", "lift_fresh"} & set(during)

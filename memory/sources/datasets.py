@@ -1,14 +1,16 @@
 """Datasets in torchvision's style, whose items are an image and a label, and the published ones known by name."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from ..errors import InputError
+from ..errors import InputError, name_some
 from ..index import Split
 from .items import Item, Source, as_text
 
@@ -20,12 +22,16 @@ def from_dataset(train: Any, test: Any = None, classes: Sequence[str] | None = N
     names = getattr(train, "classes", None) if classes is None else classes
     if classes is None and getattr(train, "target_transform", None):  # its numbers no longer index its names
         names = None
+    if repeated := [str(name) for name, count in Counter(() if names is None else names).items() if count > 1]:
+        raise InputError(f"several classes are called {name_some(repeated)}: give `classes` that tell them apart")
     parts: dict[Split | None, Any] = {None: train} if test is None else {"train": train, "test": test}
     listed: dict[str, list[Item]] = {}
     for split, dataset in parts.items():
         get = partial(_get_image, dataset, threading.Lock())
-        if any(get(at) != get(at) for at in range(min(len(dataset), CHECKED_FOR_RANDOMNESS))):
-            raise InputError("the dataset gives a different image each time: take its random transforms off")
+        for position in range(min(len(dataset), CHECKED_FOR_RANDOMNESS)):
+            with suppress(OSError):  # ingest names it
+                if get(position) != get(position):
+                    raise InputError("the dataset gives a different image each time: take its random transforms off")
         # A test set that lacks a class numbers the others differently.
         own_names = getattr(dataset, "classes", names) if classes is None and names is not None else names
         for position, label in enumerate(_labels(dataset)):
@@ -41,7 +47,12 @@ def _labels(dataset: Any) -> list[Any]:
     plain = type(dataset).__module__.startswith("torchvision.") and not getattr(dataset, "target_transform", None)
     if plain and len(getattr(dataset, "targets", ())) == len(dataset) and np.ndim(dataset.targets) == 1:
         return list(dataset.targets)
-    return [_pair(dataset, position)[1] for position in range(len(dataset))]
+    labels: list[Any] = []
+    try:
+        labels.extend(_pair(dataset, position)[1] for position in range(len(dataset)))
+    except OSError as error:
+        raise InputError(f"can't read item {len(labels)} of the dataset, so its label is unknown: {error}") from error
+    return labels
 
 
 def _name(label: Any, names: Sequence[str] | None) -> str:

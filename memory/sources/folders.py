@@ -1,8 +1,11 @@
 """A folder of class folders, with or without a folder for each split."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
+
+from PIL import Image
 
 from ..errors import InputError, name_some
 from ..index import Split
@@ -44,11 +47,15 @@ def _split_folders(root: Path) -> dict[Split | None, Path]:
         return {"train": train, "test": test}
     if train and all(folder.name.casefold() in TRAIN_NAMES + TEST_NAMES for folder in folders):
         return {None: train}
-    if train and all(entry.is_dir() for entry in _entries(train)):
-        raise InputError(
-            f"can't tell if {train} is a class or the training split, as no test folder of classes is beside it: "
-            f"for the split, give {train} itself; for a class, put an image directly in it"
-        )
+    for folder in folders:
+        named_so = set(re.split(r"[\W_\d]+", folder.name.casefold())).intersection(TRAIN_NAMES)
+        entries = _entries(folder) if named_so else []
+        has_image = any(Path(entry).suffix.lower() in Image.registered_extensions() for entry in entries)
+        if any(entry.is_dir() for entry in entries) and not has_image:
+            raise InputError(
+                f"can't tell if {folder} is a class or the training split: name the splits' folders train and test, "
+                f"or give {folder} itself; for a class, put an image directly in it"
+            )
     return {None: root}
 
 

@@ -1,7 +1,6 @@
 """A source, listed: its images by class, not yet read."""
 
 import hashlib
-import os
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -70,4 +69,4 @@ class Source:
 
 def as_text(name: str) -> str:
     """A name as text that is the same on every system: macOS decomposes accents."""
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+    return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace"))

@@ -12,7 +12,7 @@ LABEL_HEADINGS = ("label", "labels", "class", "classname", "category")
 
 
 def image_list(path: Path) -> Source:
-    table = read_table(path)
+    table = read_table(path, LABEL_HEADINGS)
     columns = [table.column(names) for names in (IMAGE_HEADINGS, LABEL_HEADINGS, ("split",), ("group", "groupid"))]
     if columns[1] is None:
         raise InputError(f"{path} has no 'label' column among {name_some(table.header, 8)}: rename the one to use")

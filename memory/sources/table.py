@@ -55,18 +55,21 @@ class Table:
         return str(typed) if os.path.lexists(typed) else next(filter(os.path.lexists, portable), str(typed))
 
 
-def read_table(path: Path) -> Table:
-    """The header is the first row with an image column and another."""
+def read_table(path: Path, wanted: tuple[str, ...] = ()) -> Table:
+    """The header is the first row with an image column and another, if possible one with a `wanted` heading."""
     if path.stat().st_size > MOST_BYTES:
         raise InputError(f"{path} is over {MOST_BYTES >> 30} GiB, too large for a CSV list of images")
-    text = read_text(path)
+    text, candidates = read_text(path), []
     for separator in SEPARATORS:
         top = csv.reader(io.StringIO(text[:100_000], newline=""), delimiter=separator, skipinitialspace=True)
-        for header in islice(top, MOST_TITLE_ROWS):
-            if sum(map(bool, header)) > 1 and any(_plain(heading) in IMAGE_HEADINGS for heading in header):
-                header = [heading.strip() for heading in header]
-                return Table(path, header, dict(_rows(path, text, separator, header, top.line_num)))
-    raise InputError(f"{path} has no header row that names its columns: start it with a line such as image,label")
+        for row in islice(top, MOST_TITLE_ROWS):
+            headings = set(map(_plain, row))
+            if sum(map(bool, row)) > 1 and headings.intersection(IMAGE_HEADINGS):
+                candidates.append((headings.isdisjoint(wanted), top.line_num, separator, [h.strip() for h in row]))
+    if not candidates:
+        raise InputError(f"{path} has no header row that names its columns: start it with a line such as image,label")
+    _, line, separator, header = min(candidates)
+    return Table(path, header, dict(_rows(path, text, separator, header, line)))
 
 
 def _rows(path: Path, text: str, separator: str, header: list[str], below: int) -> Rows:

@@ -1,0 +1,49 @@
+"""A progress bar on a terminal, under lines that also read well in a log."""
+
+from pathlib import Path
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from ..learner.progress import Observer
+from ..memory import IngestReport
+
+
+class Terminal(Observer):
+    def __init__(self) -> None:
+        # Class and file names are text, never markup.
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._progress = Progress(
+            TextColumn("{task.description}"),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeRemainingColumn(),
+            TextColumn("left"),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,
+            speed_estimate_period=120,
+            disable=not self._console.is_terminal,
+        )
+        self._bar = self._progress.add_task("Starting", total=None)
+
+    def __enter__(self) -> Self:
+        self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._progress.disable:
+            self._progress.stop()
+
+    def ingesting(self, images: int) -> None:
+        self._progress.reset(self._bar, total=images, description=f"Reading {images:,} files")
+
+    def ingested(self, report: IngestReport, store: Path) -> None:
+        self._say(*report.notes, f"Added {report.added:,} images to {store}; {report.already_stored:,} were there.")
+
+    def advance(self, images: int) -> None:
+        self._progress.advance(self._bar, images)
+
+    def _say(self, *lines: str) -> None:
+        self._console.print(*lines, sep="\n")

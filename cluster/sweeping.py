@@ -1,0 +1,117 @@
+"""A sweep: many runs on one store, one memory actor and one pool of learners."""
+
+import threading
+import traceback
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ..evaluation.comparison import Comparison
+from ..learner.grid import as_grid, expand
+from ..learner.loop import Workers, learn_tasks, take_stock
+from ..learner.plan import MOST_DEFAULT_THREADS, Plan
+from ..learner.plugins import explain_failure
+from ..learner.progress import Observer, SweepObserver
+from ..learner.settings import Settings
+from ..learner.sharing import SharedWork
+from ..learner.sweep_folder import Entry, SweepFolder
+from ..learner.sweep_preparation import Sweep, prepare_sweep
+from ..memory import InputError
+from .job import hired, opened
+from .places import Places
+
+# More runs than learners are under way, as some are waiting for another's training.
+RUNS_PER_LEARNER = 6
+RAYS_SHARE_OF_MEMORY = 0.7
+
+
+def sweep(
+    data: Path | str,
+    out: Path | str,
+    grid: Mapping[str, Any],
+    settings: Settings | None = None,
+    *,
+    fresh: bool = False,
+    per_gpu: int = 1,
+    observer: SweepObserver | None = None,
+) -> Comparison:
+    """Run `settings` with each combination of the grid's values. A point that fails has its `error` set."""
+    settings, observer = settings or Settings.checked({}), observer or SweepObserver()
+    if per_gpu < 1:
+        raise InputError("--per-gpu must be 1 or more")
+    axes = as_grid(grid)
+    points, folder = expand(settings, axes), SweepFolder(Path(out))
+    with opened(data, folder.path, settings.address) as (found, cores), folder.locked():
+        places = partial(Places, use_gpus=settings.device != "cpu", per_gpu=per_gpu)
+        threads = _default_threads(places(1, runs=1 if settings.in_process else len(points)), cores)
+        prepared = prepare_sweep(found, folder, points, list(axes), cores, threads, fresh, observer)
+        left = {entry.name: _tasks_left(prepared, entry, plan) for entry, plan in prepared.points}
+        waiting = [(entry, plan) for entry, plan in prepared.points if left[entry.name]]
+        images = sum(plan.train_images(task) for entry, plan in waiting for task in left[entry.name])
+        tell = partial(observer.sweeping, len(left), len(left) - len(waiting), prepared.merged)
+        if waiting:
+            most_threads = max(plan.threads for _, plan in waiting)
+            with hired(prepared.store, settings, places(most_threads, runs=len(waiting))) as workers:
+                tell(workers.learners, images, prepared.manifest.notes)
+                _run_points(prepared, waiting, workers, settings.in_process, observer)
+        else:
+            tell(0, 0, prepared.manifest.notes)
+        return folder.write_report(prepared.manifest)
+
+
+def _default_threads(places: Places, cores: int) -> int:
+    """Several learners of few threads do more than one of many."""
+    learners = places.learners({"CPU": cores, "memory": psutil.virtual_memory().total * RAYS_SHARE_OF_MEMORY})
+    return min(cores // learners, MOST_DEFAULT_THREADS)
+
+
+def _tasks_left(prepared: Sweep, entry: Entry, plan: Plan) -> range:
+    results = None
+    with suppress(InputError):  # the point will fail with it, and the others go on
+        results = prepared.folder.run(entry).read_results()
+    return range(len(results.tasks) if results else 0, len(plan.tasks))
+
+
+def _run_points(
+    prepared: Sweep, points: list[tuple[Entry, Plan]], workers: Workers, in_turn: bool, observer: SweepObserver
+) -> None:
+    shared, stopping, writing = SharedWork(), threading.Event(), threading.Lock()
+    for entry in prepared.manifest.points:
+        shared.add_finished(prepared.folder.run(entry))
+
+    def run_point(point: tuple[Entry, Plan]) -> None:
+        (entry, plan), results, error = point, None, None
+        folder = prepared.folder.run(entry)
+        try:
+            with folder.locked():
+                folder.error.unlink(missing_ok=True)
+                job = prepared.job(entry, plan)
+                results = take_stock(job, Observer())
+                learn_tasks(job, results, workers, observer, shared)
+        except Exception as failure:  # a user's own code can raise anything
+            if stopping.is_set():
+                return
+            error = str(failure) if isinstance(failure, InputError | OSError) else explain_failure(failure, plan.code)
+            folder.error.write_text(traceback.format_exc())
+        with writing:
+            if error != entry.error:
+                entry.error = error
+                prepared.folder.write_manifest(prepared.manifest)
+            observer.point_ended(entry.name, results, error)
+
+    if in_turn:
+        for point in points:
+            run_point(point)
+        return
+    threads = ThreadPoolExecutor(RUNS_PER_LEARNER * workers.learners)
+    try:
+        list(threads.map(run_point, points))
+    finally:
+        stopping.set()
+        workers.close()  # ends the calls that threads are waiting for
+        threads.shutdown(cancel_futures=True)

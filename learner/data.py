@@ -1,0 +1,82 @@
+"""A job's data: a store that jobs share, or a source that the job copies into a store of its own."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..memory import ClassIndex, Source, Store, ingest, open_source
+from ..memory.errors import name_some
+from ..memory.sources import NAMED
+from .out_folder import Origin, OutFolder
+from .progress import Observer
+
+
+@dataclass(frozen=True)
+class Stock:
+    """`notes` are those of an ingest, if there was one. `keep_store`: the folder's own store is the one in use."""
+
+    store: Path
+    classes: dict[str, ClassIndex]
+    notes: list[str]
+    keep_store: bool
+
+
+@dataclass(frozen=True)
+class Data:
+    name: str
+    location: Path | Source
+    fingerprints: dict[str, str]
+    stored: dict[str, ClassIndex] | None = None
+
+    @classmethod
+    def open(cls, data: Path | str, out: Path) -> "Data":
+        if data not in NAMED and Store.exists(data):
+            return cls.of_store(Path(data), _classes(Path(data)))
+        source = open_source(data, apart_from=out)
+        return cls(Path(data).resolve().name, source, source.fingerprints())
+
+    @classmethod
+    def of_store(cls, store: Path, classes: dict[str, ClassIndex], name: str = "") -> "Data":
+        fingerprints = {label: index.fingerprint() for label, index in classes.items()}
+        return cls(name or store.resolve().name, store.resolve(), fingerprints, classes)
+
+    @property
+    def is_source(self) -> bool:
+        return isinstance(self.location, Source)
+
+    def difference(self, earlier: Origin) -> str:
+        if self.is_source != earlier.own_store:
+            return f"its data was a {'source, not a store' if earlier.own_store else 'store, not a source'}"
+        before, now = earlier.data, self.fingerprints
+        changes = {
+            "has gained class": [name for name in now if name not in before],
+            "has lost class": [name for name in before if name not in now],
+            "has changed in class": [name for name in now if before.get(name, now[name]) != now[name]],
+        }
+        return "; ".join(f"the data {change} {name_some(names)}" for change, names in changes.items() if names)
+
+    @contextmanager
+    def stocked(self, folder: OutFolder[Any], resuming: bool, observer: Observer) -> Iterator[Stock]:
+        """A source is ingested beside the folder's store, and takes its place only if the block succeeds."""
+        own = folder.store.resolve()
+        if isinstance(self.location, Path):
+            yield Stock(self.location, self.stored or {}, [], keep_store=self.location == own)
+        elif resuming and Store.exists(own):
+            yield Stock(own, _classes(own), [], keep_store=True)
+        else:
+            shutil.rmtree(folder.incoming_store, ignore_errors=True)
+            try:
+                observer.ingesting(len(self.location))
+                notes = ingest(folder.incoming_store, self.location, observer.advance).notes
+                yield Stock(own, _classes(folder.incoming_store), notes, keep_store=False)
+                folder.incoming_store.rename(own)
+            finally:
+                shutil.rmtree(folder.incoming_store, ignore_errors=True)
+
+
+def _classes(store: Path) -> dict[str, ClassIndex]:
+    with Store(store) as opened:
+        return opened.classes()

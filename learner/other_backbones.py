@@ -1,0 +1,48 @@
+"""Feature extractors that are not ours: timm's, and users'."""
+
+from difflib import get_close_matches
+
+import torch
+from torch import Tensor, nn
+
+from ..memory import InputError
+from ..memory.errors import name_some
+from .batches import as_input
+
+
+class Adapted(nn.Module):
+    """Any module that turns images into vectors, or into maps with their channels first, which are averaged."""
+
+    def __init__(self, module: nn.Module, image_size: int) -> None:
+        super().__init__()
+        self.module = module
+        blank = as_input(torch.zeros(2, image_size, image_size, 3), torch.float32)
+        with torch.no_grad():
+            self.width = self.eval()(blank).shape[1]
+        self.train()
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.module(images)
+        return features.flatten(2).mean(2) if features.ndim > 2 else features
+
+
+def from_timm(name: str, image_size: int) -> nn.Module:
+    """With random weights, so nothing is downloaded."""
+    import timm
+
+    config = timm.get_pretrained_cfg(name)
+    sized = {"img_size": image_size} if config and config.fixed_input_size else {}
+    return timm.create_model(name, pretrained=False, num_classes=0, **sized)  # type: ignore[arg-type]
+
+
+def timm_image_size(name: str) -> int:
+    """The size that the model was designed for."""
+    import timm
+
+    if "." in name and timm.is_model(name):
+        raise InputError(f"--backbone {name} names pretrained weights, and runs train from scratch: leave the tag off")
+    if not timm.is_model(name):
+        close = name_some(get_close_matches(name, ["convnet", "resnet32", *timm.list_models()]))
+        raise InputError(f"--backbone {name} is not built in, in timm, or FILE.py:NAME. The nearest: {close or 'none'}")
+    config = timm.get_pretrained_cfg(name)
+    return config.input_size[1] if config else 224

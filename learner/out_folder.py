@@ -1,0 +1,88 @@
+"""What the folders of runs and of sweeps have in common. Only the driver writes to one, under a lock."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from ..memory import InputError
+from ..memory.errors import name_some
+from ..memory.files import damaged, lock, read_json, write_json
+
+
+class Origin(BaseModel):
+    """What a folder's numbers came from. `data` has a fingerprint of each class, and `code` of each user's file."""
+
+    format: int = 1
+    data: dict[str, str]
+    own_store: bool
+    code: dict[str, str] = {}
+    notes: list[str]
+
+
+Stored = TypeVar("Stored", bound=BaseModel)
+Described = TypeVar("Described", bound=Origin)
+
+
+class OutFolder(Generic[Described]):
+    kind: str
+    model: type[Described]
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.manifest = path / f"{self.kind}.json"
+        self.report = path / "report.html"
+        self.store = path / "run-store"
+        self.incoming_store = path / ".incoming-store"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file: give --out a folder")
+        self.path.mkdir(parents=True, exist_ok=True)
+        taken = f"another {self.kind} is using {self.path}: wait for it, or give another --out"
+        with lock(self.path / ".run.lock", if_taken=taken):
+            yield
+
+    def require_own_files(self) -> None:
+        """Without a manifest, files with our names are someone else's."""
+        if not self.read_manifest() and (taken := [path.name for path in self._outputs() if path.exists()]):
+            raise InputError(f"{self.path} has {name_some(taken)} but is not an AMU {self.kind}: give another --out")
+
+    def start(self, manifest: Described, keep_store: bool) -> None:
+        """Make this a new folder. Results go first, so that none outlives the run that made it."""
+        for path in self._outputs():
+            if keep_store and path == self.store:
+                continue
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+        self.write_manifest(manifest)
+
+    def read_manifest(self) -> Described | None:
+        return read_model(self.manifest, self.model, "restore it, or give another --out")
+
+    def write_manifest(self, manifest: Described) -> None:
+        write_json(self.manifest, manifest.model_dump(mode="json"))
+
+    def require_same(self, difference: str) -> None:
+        if difference:
+            raise InputError(
+                f"{self.path} holds another {self.kind} ({difference}): give another --out, or --fresh to replace it"
+            )
+
+    def _outputs(self) -> list[Path]:
+        raise NotImplementedError
+
+
+def read_model(path: Path, model: type[Stored], remedy: str) -> Stored | None:
+    if not path.exists():
+        return None
+    try:
+        return model.model_validate(read_json(path, model.model_fields["format"].default, remedy))
+    except ValidationError as error:
+        raise damaged(path, remedy) from error

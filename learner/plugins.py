@@ -1,0 +1,79 @@
+"""Parts from a user's own file. Its text travels with the plan, so workers need no copy of it."""
+
+import hashlib
+import inspect
+import linecache
+import re
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from ..memory import InputError
+from ..memory.errors import name_some
+from ..memory.files import read_text
+
+
+def is_plug_in(name: str) -> bool:
+    return ".py:" in name
+
+
+def read_plug_in(name: str, code: dict[str, str]) -> str:
+    """Add the file's text to `code`. Returns the part's name without the folder, which may differ between attempts."""
+    file, _, part = name.rpartition(":")
+    path = Path(file).expanduser()
+    if code.setdefault(path.name, text := read_text(path)) != text:
+        raise InputError(f"two different files are called {path.name}: rename one")
+    return f"{path.name}:{part}"
+
+
+def load_plug_in(name: str, code: Mapping[str, str]) -> Any:
+    file, _, part = name.rpartition(":")
+    module = _module(file, code[file])
+    if not callable(found := getattr(module, part, None)):
+        defined = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+        raise InputError(f"{file} has no class or function {part!r}; it defines {name_some(defined) or 'none'}")
+    return found
+
+
+def digests(code: Mapping[str, str]) -> dict[str, str]:
+    return {file: hashlib.sha256(text.encode()).hexdigest()[:16] for file, text in code.items()}
+
+
+def parameters_for(part: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `given` that `part` takes, checked against its annotations."""
+    taken = {}
+    for name, parameter in inspect.signature(part, eval_str=True).parameters.items():
+        if name in given:
+            kind = Any if parameter.annotation is parameter.empty else parameter.annotation
+            try:
+                taken[name] = TypeAdapter(kind).validate_python(given[name])
+            except ValidationError as error:
+                reason = error.errors()[0]["msg"].lower()
+                raise InputError(f"--params.{name} can't be {given[name]!r}: {reason}") from error
+    return taken
+
+
+def explain_failure(error: Exception, code: Mapping[str, str]) -> str:
+    """The error in one line, with the last place in a user's file that it passed."""
+    # From the text, as that is all that is left of a traceback from another process.
+    places = re.findall(r'File "<(.+?)>", line (\d+)', "".join(traceback.format_exception(error)))
+    where = next((f" ({file}, line {line})" for file, line in reversed(places) if file in code), "")
+    return f"{type(error).__name__}: {next(iter(str(error).splitlines()), '')}{where}"
+
+
+@cache
+def _module(file: str, text: str) -> ModuleType:
+    module = ModuleType(f"amu_plug_in_{digests({file: text})[file]}")
+    sys.modules[module.__name__] = module  # dataclasses look their module up
+    linecache.cache[f"<{file}>"] = len(text), None, text.splitlines(keepends=True), file  # for tracebacks
+    try:
+        exec(compile(text, f"<{file}>", "exec"), vars(module))
+    except Exception as error:
+        raise InputError(f"can't load {file}: {explain_failure(error, {file: text})}") from error
+    return module

@@ -1,0 +1,95 @@
+"""A sweep's folder: its points, each a run in a folder of its own, and the report on all of them."""
+
+import re
+from collections import defaultdict
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from ..evaluation.comparison import Comparison, Point
+from ..memory import InputError
+from ..memory.files import write_atomically
+from .folder import RunFolder
+from .out_folder import Origin, OutFolder
+
+LONGEST_NAME = 150
+
+
+class Entry(BaseModel):
+    """One point. `given` has its settings as typed, and `settings` those that have an effect, filled in."""
+
+    name: str
+    given: dict[str, Any]
+    settings: dict[str, Any]
+    error: str | None = None
+
+
+class SweepManifest(Origin):
+    """sweep.json. `threads` is the default for points that are added, so that they can share with the others."""
+
+    name: str
+    threads: int
+    points: list[Entry] = Field(default_factory=list)
+
+    def add(self, given: dict[str, Any], settings: dict[str, Any], axes: list[str]) -> Entry:
+        """Named by its values on the grid's axes, as far as a folder's name allows."""
+        words = ",".join(f"{key.replace('_', '-')}={settings[key]}" for key in axes if key in settings)
+        stem = re.sub(r"[^a-z0-9.,=-]+", "_", words.lower())[:LONGEST_NAME] or "run"
+        taken = {entry.name for entry in self.points}
+        name = next(name for name in chain([stem], (f"{stem},{n}" for n in count(2))) if name not in taken)
+        self.points.append(Entry(name=name, given=given, settings=settings))
+        return self.points[-1]
+
+    def axes(self) -> list[str]:
+        """The settings that were varied, and any other that it takes to tell the points apart."""
+        axes = _varied([entry.given for entry in self.points])
+        alike = defaultdict(list)
+        for entry in self.points:
+            alike[repr([entry.settings.get(key, ...) for key in axes])].append(entry.settings)
+        return list(dict.fromkeys([*axes, *(key for group in alike.values() for key in _varied(group))]))
+
+
+class SweepFolder(OutFolder[SweepManifest]):
+    kind, model = "sweep", SweepManifest
+
+    def run(self, entry: Entry) -> RunFolder:
+        return RunFolder(self.path / "runs" / Path(entry.name).name)
+
+    def comparison(self, manifest: SweepManifest) -> Comparison:
+        axes, points = manifest.axes(), []
+        for entry in manifest.points:
+            try:
+                results, error = self.run(entry).read_results(), entry.error
+            except InputError as damage:
+                results, error = None, str(damage)
+            labels = {key: entry.settings[key] for key in axes if key in entry.settings and key != "seed"}
+            points.append(Point(entry.name, labels, entry.settings["seed"], results, error))
+        return Comparison(manifest.name, [key for key in axes if key != "seed"], points, manifest.notes)
+
+    def write_report(self, manifest: SweepManifest) -> Comparison:
+        from ..evaluation.sweep_report import render_sweep  # matplotlib is slow to load
+
+        comparison = self.comparison(manifest)
+        for entry, point in zip(manifest.points, comparison.points, strict=True):
+            folder = self.run(entry)
+            if point.results and (not folder.report.exists() or _newer(folder.results, folder.report)):
+                folder.write_report(point.results)
+        (self.path / "figures").mkdir(exist_ok=True)
+        for name, content in render_sweep(comparison).items():
+            write_atomically(self.path / name, content)
+        return comparison
+
+    def _outputs(self) -> list[Path]:
+        tables = (self.path / f"{name}.csv" for name in ("results", "summary", "differences", "curves"))
+        return [self.report, *tables, self.path / "figures", self.path / "runs", self.store]
+
+
+def _varied(points: list[dict[str, Any]]) -> list[str]:
+    keys = dict.fromkeys(key for point in points for key in point)
+    return [key for key in keys if any(point.get(key, ...) != points[0].get(key, ...) for point in points)]
+
+
+def _newer(first: Path, second: Path) -> bool:
+    return first.stat().st_mtime >= second.stat().st_mtime

@@ -1,0 +1,120 @@
+"""From a grid to jobs. The whole grid is checked before anything in the folder changes."""
+
+import hashlib
+import json
+import secrets
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..memory import InputError
+from ..memory.index import fingerprint
+from .class_order import divide_into_tasks
+from .data import Data
+from .grid import flatten
+from .plan import Plan, make_plan
+from .plugins import digests
+from .preparation import Job, code_difference, new_manifest, require_sound
+from .progress import Observer
+from .settings import PLACE, Settings
+from .sweep_folder import Entry, SweepFolder, SweepManifest
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """`points` are the grid's distinct ones; the manifest also has those of earlier grids."""
+
+    folder: SweepFolder
+    manifest: SweepManifest
+    store: Path
+    data: Data
+    points: list[tuple[Entry, Plan]]
+    merged: int
+
+    def job(self, entry: Entry, plan: Plan) -> Job:
+        """The point's run, started or taken up. Its folder must be locked."""
+        folder = self.folder.run(entry)
+        if not (manifest := folder.read_manifest()):
+            manifest = new_manifest(self.data, plan, [])
+            folder.start(manifest, keep_store=False)
+        folder.require_same(self.data.difference(manifest))
+        expected = fingerprint(self.data.stored or {}, plan.classes)
+        return Job(self.data.name, self.store, expected, folder, manifest, replace(plan, run=manifest.run))
+
+
+def prepare_sweep(
+    data: Data,
+    folder: SweepFolder,
+    points: list[Settings],
+    axes: list[str],
+    cores: int,
+    default_threads: int,
+    fresh: bool,
+    observer: Observer,
+) -> Sweep:
+    """The folder must be locked."""
+    folder.require_own_files()
+    orders = [divide_into_tasks(data.fingerprints, settings) for settings in points]
+    earlier = None if fresh else folder.read_manifest()
+    if earlier:
+        folder.require_same(data.difference(earlier))
+    threads = earlier.threads if earlier else points[0].threads or default_threads
+    points = [settings.model_copy(update={"threads": settings.threads or threads}) for settings in points]
+
+    with data.stocked(folder, bool(earlier), observer) as stock:
+        plans = [
+            _without_idle(make_plan(secrets.token_hex(16), settings, tasks, stock.classes, cores))
+            for settings, tasks in zip(points, orders, strict=True)
+        ]
+        require_sound(plans, points[0].params)
+        code = _code(plans)
+        manifest = earlier or SweepManifest(
+            name=data.name, data=data.fingerprints, own_store=data.is_source, notes=stock.notes, threads=threads
+        )
+        folder.require_same(code_difference(manifest.code, code))
+        manifest.code = manifest.code | digests(code)
+        known = {_identity(entry.settings): entry for entry in manifest.points}
+        distinct: dict[str, tuple[Entry, Plan]] = {}
+        for settings, plan in zip(points, plans, strict=True):
+            effective = _effective(plan)
+            if (identity := _identity(effective)) not in known:
+                known[identity] = manifest.add(_described(settings, plan), effective, axes)
+            distinct.setdefault(identity, (known[identity], plan))
+        if earlier:
+            folder.write_manifest(manifest)
+        else:
+            folder.start(manifest, stock.keep_store)
+    stored = Data.of_store(stock.store, stock.classes, data.name)
+    return Sweep(folder, manifest, stock.store, stored, list(distinct.values()), len(points) - len(distinct))
+
+
+def _without_idle(plan: Plan) -> Plan:
+    """So that a point has the same rules whichever of its equals the grid names first."""
+    idle = plan.settings.idle() & {"threshold", "access_limit", "sample_budget", "strategy"}
+    defaults = {name: Settings.model_fields[name].default for name in idle}
+    return replace(plan, settings=plan.settings.model_copy(update=defaults))
+
+
+def _effective(plan: Plan) -> dict[str, Any]:
+    return {key: value for key, value in _described(plan.settings, plan).items() if key not in plan.settings.idle()}
+
+
+def _described(settings: Settings, plan: Plan) -> dict[str, Any]:
+    values = flatten(settings.model_dump(mode="json", exclude=PLACE))
+    if settings.class_order:  # by its content, wherever the file is
+        order = hashlib.sha256(json.dumps(plan.classes).encode()).hexdigest()[:6]
+        values["class_order"] = f"{settings.class_order.name} {order}"
+    return values
+
+
+def _identity(settings: dict[str, Any]) -> str:
+    return json.dumps(settings, sort_keys=True)
+
+
+def _code(plans: list[Plan]) -> dict[str, str]:
+    code: dict[str, str] = {}
+    for plan in plans:
+        for file, text in plan.code.items():
+            if code.setdefault(file, text) != text:
+                raise InputError(f"two different files are called {file}: rename one")
+    return code
