@@ -28,7 +28,7 @@ from amu.memory import Store, ingest, open_source
 CLASSES, SIDE = 20, 32
 PROTOCOLS: dict[str, dict[str, Any]] = {
     "speed": {"tasks": 2, "epochs": 2},
-    "accuracy": {"tasks": 4, "epochs": 8, "method": "icarl", "weight_decay": 0},
+    "accuracy": {"tasks": 4, "epochs": 6, "method": "icarl", "weight_decay": 0},
 }
 
 

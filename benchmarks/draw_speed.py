@@ -108,8 +108,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("store", type=Path)
     parser.add_argument("--clients", type=int, nargs="+", default=[1, 4])
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=1.5)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=1.0)
     options = parser.parse_args()
 
     with ExitStack() as stack:
@@ -123,10 +123,11 @@ def main() -> None:
 
         from amu.cluster.server import start_memory
 
+        buffer = torchrl_server(images, f"{scratch}/memmap")
         servers = {
             "AMU": (amu_client, start_memory(copy)),
             "Redis": (redis_client, stack.enter_context(redis_server(images))),
-            "TorchRL": (torchrl_client, torchrl_server(images, f"{scratch}/memmap")),
+            "TorchRL": (torchrl_client, buffer.client()),
         }
         clients = [ray.remote(num_cpus=0)(Client).remote(servers, list(images)) for _ in range(max(options.clients))]
         print(f"{'Clients':>7} {'A call':>7}", *(f"{tool:>9}" for tool in servers), " AMU/Redis AMU/TorchRL")

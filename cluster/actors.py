@@ -1,5 +1,6 @@
 """The actors. Each wraps a plain class, and loads torch only in its own process."""
 
+import gc
 import importlib
 import os
 import time
@@ -38,6 +39,7 @@ class MemoryActor(Actor, Memory):
         keep_freed_memory(SERVER_SPARE_BYTES)
         super().__init__(store)
         self._metrics = Metrics(store)
+        gc.freeze()  # a draw's thousands of views set off collections, which would walk all of Ray's modules
 
     def close(self) -> None:
         """One client is done, and others go on."""

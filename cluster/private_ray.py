@@ -31,6 +31,9 @@ SYSTEM_CONFIG = {
     "worker_niceness": 0,
     "raylet_report_resources_period_milliseconds": 1000,
     "task_events_report_interval_ms": 0,
+    # A draw then reuses the last one's pages, and a small one skips the object store.
+    "free_objects_period_milliseconds": 0,
+    "max_direct_call_object_size": 1 << 20,
 }
 OBJECT_STORE_BYTES = 1 << 30
 USER_HOME = "AMU_USER_HOME"

@@ -46,7 +46,10 @@ class Database:
         path.mkdir(parents=True)
         # LMDB would map a sparse file, and touching that on a full disk kills the process.
         (path / "lock.mdb").write_bytes(bytes(LOCK_FILE_BYTES))
-        return cls._shared(path, "is the disk full?")
+        try:
+            return cls._shared(path, "is the disk full?")
+        except InputError as error:  # a short write leaves a file that LMDB calls invalid
+            raise OSError(str(error)) from error
 
     @contextmanager
     def read(self, views: bool = False) -> Iterator[lmdb.Transaction]:

@@ -3,12 +3,13 @@
 import hashlib
 import zlib
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import lmdb
 import msgpack
+import numpy as np
 
 from .database import Database, scan
 from .errors import InputError
@@ -100,7 +101,7 @@ class Shard:
             return transaction.stat()["entries"] - 1 - sum(1 + 2 * len(index) for index in classes.values())
 
 
-def _about(packed: bytes | None, image: int) -> About:
+def _about(packed: bytes | memoryview | None, image: int) -> About:
     try:
         return About(*msgpack.unpackb(packed))
     except (ValueError, TypeError):
@@ -117,5 +118,14 @@ def key_prefix(name: str, split: Split) -> bytes:
 
 
 def keys(name: str, split: Split, ids: Ids) -> list[bytes]:
+    """Built as one array, as a draw has thousands."""
     prefix = key_prefix(name, split)
-    return [prefix + image.to_bytes(8) for image in ids.tolist()]
+    layout, as_bytes = _key_types(len(prefix))
+    table = np.empty(len(ids), layout)
+    table["prefix"], table["id"] = prefix, ids
+    return table.view(as_bytes).tolist()
+
+
+@cache
+def _key_types(prefix_length: int) -> tuple[np.dtype, np.dtype]:
+    return np.dtype([("prefix", f"V{prefix_length}"), ("id", ">i8")]), np.dtype(f"V{prefix_length + 8}")
