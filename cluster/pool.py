@@ -2,7 +2,9 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from queue import SimpleQueue
 from typing import Any, cast
 
 import ray
@@ -17,14 +19,18 @@ from .team import Team, create
 
 
 class Pool:
+    """A team joins once Ray has found room for it, so no run waits for one that other jobs keep out."""
+
     def __init__(self, memory: Any, places: Places) -> None:
         self.memory = cast(Memory, Remote(memory))
         self.learners = places.learners(ray.cluster_resources())
         self._memory_actor, self._places = memory, places
         self._progress = create(ProgressActor, num_cpus=0)
         self._teams: list[Team] = []
-        self._idle: list[Team] = []
-        self._free, self._lock, self._closed = threading.Semaphore(self.learners), threading.Lock(), False
+        self._idle: SimpleQueue[Team | Exception] = SimpleQueue()
+        self._starting, self._lock, self._closed = ThreadPoolExecutor(self.learners), threading.Lock(), False
+        for _ in range(self.learners):
+            self._hire()
 
     def learn(self, assignment: Assignment, advance: Callable[[int], None]) -> bytes:
         with self._team() as team:
@@ -45,26 +51,37 @@ class Pool:
         """Calls that are waiting, in any thread, fail."""
         with self._lock:
             self._closed = True
-            for team in self._teams:
-                team.dismiss()
+        self._idle.put(WorkerLost("the job was stopped"))
+        for team in self._teams:
+            team.dismiss()
+        self._starting.shutdown()
+
+    def _hire(self) -> None:
+        def start(team: Team) -> None:
+            try:
+                team.start(self._memory_actor)
+                self._idle.put(team)
+            except Exception as error:
+                self._idle.put(error)
+
+        with self._lock:
+            if not self._closed:
+                self._teams.append(Team(self._places))
+                self._starting.submit(start, self._teams[-1])
 
     @contextmanager
     def _team(self) -> Iterator[Team]:
-        with self._free:
-            with self._lock:
-                if self._closed:
-                    raise WorkerLost("the job was stopped")
-                if is_new := not self._idle:
-                    self._teams.append(Team(self._places))
-                team = self._teams[-1] if is_new else self._idle.pop()
-            try:
-                if is_new:
-                    team.start(self._memory_actor)
-                yield team
-            except WorkerLost:  # the next task gets a new team in its place
+        team, lost = self._idle.get(), False
+        try:
+            if isinstance(team, Exception):
+                raise team
+            yield team
+        except WorkerLost:
+            lost = True
+            raise
+        finally:
+            if lost and isinstance(team, Team):
                 team.dismiss()
-                raise
-            except Exception:
-                self._idle.append(team)
-                raise
-            self._idle.append(team)
+                self._hire()
+            else:
+                self._idle.put(team)

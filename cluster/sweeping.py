@@ -22,6 +22,7 @@ from ..learner.sharing import SharedWork
 from ..learner.sweep_folder import Entry, SweepFolder
 from ..learner.sweep_preparation import Sweep, prepare_sweep
 from ..memory import InputError
+from ..memory.errors import CannotResume
 from .job import hired, opened
 from .places import Places
 
@@ -66,14 +67,16 @@ def sweep(
 
 def _default_threads(places: Places, cores: int) -> int:
     """Several learners of few threads do more than one of many."""
-    learners = places.learners({"CPU": cores, "memory": psutil.virtual_memory().total * RAYS_SHARE_OF_MEMORY})
+    gpus = len(list(Path("/dev").glob("nvidia[0-9]*")))  # neither Ray nor torch is loaded yet
+    memory = psutil.virtual_memory().total * RAYS_SHARE_OF_MEMORY
+    learners = places.learners({"CPU": cores, "GPU": gpus, "memory": memory})
     return min(cores // learners, MOST_DEFAULT_THREADS)
 
 
 def _tasks_left(prepared: Sweep, entry: Entry, plan: Plan) -> range:
     results = None
     with suppress(InputError):  # the point will fail with it, and the others go on
-        results = prepared.folder.run(entry).read_results()
+        results = prepared.folder.results(entry)
     return range(len(results.tasks) if results else 0, len(plan.tasks))
 
 
@@ -97,6 +100,8 @@ def _run_points(
             if stopping.is_set():
                 return
             error = str(failure) if isinstance(failure, InputError | OSError) else explain_failure(failure, plan.code)
+            if isinstance(failure, CannotResume):  # --fresh would take all the other points too
+                error = f"{failure.args[0]}, and delete {folder.path}"
             folder.error.write_text(traceback.format_exc())
         with writing:
             if error != entry.error:

@@ -83,6 +83,11 @@ class Difference:
     baseline: Row
 
     @property
+    def labels(self) -> Labels:
+        """With the settings that have an effect on either side."""
+        return {**self.baseline.labels, **self.row.labels}
+
+    @property
     def seeds(self) -> list[int]:
         return [seed for seed in self.row.points if seed in self.baseline.points]
 
@@ -114,14 +119,15 @@ class Comparison:
 
     @cached_property
     def differences(self) -> list[Difference]:
-        """On each axis, each row against the first that differs from it there and nowhere else."""
+        """On each axis, each row against those with the first value that differ from it there and nowhere else."""
         found = []
-        for axis in self.axes:
+        for axis in (axis for axis in self.axes if axis != "validation"):  # scores on other images don't compare
             for position, row in enumerate(self.rows):
-                alike = (other for other in self.rows[:position] if differing(row.labels, other.labels) == [axis])
-                if (baseline := next(alike, None)) and (difference := Difference(axis, row, baseline)).seeds:
-                    found.append(difference)
-        return found
+                alike = [other for other in self.rows[:position] if differing(row.labels, other.labels) == [axis]]
+                found += [
+                    Difference(axis, row, other) for other in alike if other.labels[axis] == alike[0].labels[axis]
+                ]
+        return [difference for difference in found if difference.seeds]
 
 
 def differing(one: Labels, other: Labels) -> list[str]:

@@ -38,8 +38,11 @@ def drawings(comparison: Comparison) -> Iterator[Drawing]:
         if len(values) > 1 and all(isinstance(value, int | float | None) for value in values.values()):
             figure = _against(axis, sorted(values.values(), key=lambda v: (v is None, v)), comparison.rows)
             yield Drawing(axis, f"Average accuracy against {heading(axis)}", figure)
-    if len({row.summary["samples_read"] for row in comparison.rows}) > 1:
-        yield Drawing("samples read", "Average accuracy against samples read", _against_samples(comparison.rows))
+    for protocol, rows in protocols.items():
+        limited = [row for row in rows if row.runs[0].settings["method"] != "joint"]  # it keeps all, and so reads none
+        if len({row.summary["samples_read"] for row in limited}) > 1:
+            title = "Average accuracy against samples read" + (f": {protocol}" if protocol else "")
+            yield Drawing(f"samples read {protocol}", title, _against_samples(limited))
     if comparison.rows:
         row = next((row for row in comparison.rows if any(t.swapped for t in row.runs[0].tasks)), comparison.rows[0])
         which = describe({**row.labels, "seed": next(iter(row.points))})

@@ -60,7 +60,7 @@ def _summary(comparison: Comparison) -> Records:
 
 def _differences(comparison: Comparison) -> Records:
     for difference in comparison.differences:
-        record: dict[str, Any] = _on_axes(comparison, difference.row.labels)
+        record: dict[str, Any] = _on_axes(comparison, difference.labels)
         against = spell(difference.baseline.labels[difference.axis])
         record |= {"changed": difference.axis, "from": against, "seeds": len(difference.seeds)}
         for kind in KINDS:

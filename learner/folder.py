@@ -6,7 +6,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from ..evaluation import Results, TaskRecord
-from ..memory import InputError
+from ..memory.errors import CannotResume
 from ..memory.files import require_format, write_atomically, write_json
 from .out_folder import Origin, OutFolder, read_model
 
@@ -20,6 +20,7 @@ class Manifest(Origin):
     scoring_key: str
     settings: dict[str, Any]
     tasks: list[list[str]]
+    point: str = ""  # in a sweep, which of its points this is
 
 
 class RunFolder(OutFolder[Manifest]):
@@ -61,7 +62,7 @@ class RunFolder(OutFolder[Manifest]):
             require_format(path, int(metadata["format"]), CHECKPOINT_FORMAT)
             return path.read_bytes(), TaskRecord.model_validate_json(metadata["record"])
         except (SafetensorError, FileNotFoundError, KeyError, ValueError) as error:
-            raise InputError(f"{path} is missing or damaged: restore it, or start over with --fresh") from error
+            raise CannotResume(f"{path} is missing or damaged: restore it, or give it up") from error
 
     def _outputs(self) -> list[Path]:
         return [self.results, self.report, self.checkpoints, self.store]

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ..evaluation import Results, Score, TaskRecord, TaskResult
-from ..memory import InputError, Memory
+from ..memory import Memory
+from ..memory.errors import CannotResume
 from .plan import Plan
 from .preparation import Job
 from .progress import Observer
@@ -71,8 +72,8 @@ def learn_tasks(job: Job, results: Results, workers: Workers, observer: Observer
     plan, folder, key, learned = job.plan, job.folder, job.manifest.scoring_key, _learned(job, results)
     ledger_task = workers.memory.open_run(plan.run, plan.rules, key, folder.path.resolve().name, job.fingerprint)
     if (-1 if ledger_task is None else ledger_task) not in (learned - 1, learned):
-        raise InputError(
-            f"the checkpoints in {folder.path} don't match the ledger in {job.store}: restore both, or add --fresh"
+        raise CannotResume(
+            f"the checkpoints in {folder.path} don't match the ledger in {job.store}: restore both, or give them up"
         )
     scoring: deque[tuple[TaskRecord, PendingScore]] = deque()
 

@@ -13,6 +13,7 @@ from ..memory.records import Pixels
 from .batches import as_input
 from .folding import fold
 from .hardware import Hardware
+from .randomness import seeded
 
 PIXELS_PER_BATCH = {"cpu": 128 * 32 * 32, "cuda": 4096 * 32 * 32}
 
@@ -27,8 +28,7 @@ class Network(nn.Module):
 
     def __init__(self, backbone: MakeBackbone, seed: int = 0) -> None:
         super().__init__()
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded(seed):
             self.backbone = backbone()
         self.class_weights = nn.Parameter(torch.empty(0, self.backbone.width))
 

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ..memory import InputError
-from .catalogue import BUILT_IN
+from .catalogue import BUILT_IN, WITH_PARAMETERS
 from .plugins import explain_failure, is_plug_in, load_plug_in, parameters_for
 from .settings import Settings
 
@@ -44,9 +44,10 @@ class Parts:
         return Adapted(self._bound("backbone")() if is_plug_in(name) else from_timm(name, size), size)
 
     def parameters(self, kind: str) -> dict[str, Any]:
-        """Those of the settings' parameters that one part takes."""
-        part = self.find(kind) if self._settings.params else None
-        return parameters_for(part, self._settings.params) if part else {}
+        """The values of one part's parameters."""
+        name = getattr(self._settings, kind)
+        has_any = is_plug_in(name) or name in WITH_PARAMETERS
+        return parameters_for(self.find(kind), self._settings.params) if has_any else {}
 
     def find(self, kind: str) -> Any:
         """The part's class or function. None for `random` and for timm's models."""

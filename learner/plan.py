@@ -98,14 +98,14 @@ def make_plan(run: str, given: Settings, tasks: list[list[str]], classes: Mappin
     smallest, largest = _image_sizes(settings.backbone)
     side = 8 * round(median(index.side for index in classes.values()) / 8)
     threads = settings.threads or min(cores, MOST_DEFAULT_THREADS)
-    parts = Parts(settings, code)
+    taken = {name for kind in BUILT_IN for name in Parts(settings, code).parameters(kind)}
     settings = settings.model_copy(
         update={
             "epochs": max(settings.epochs, least_epochs),
             "first_epochs": given.first_epochs or max(settings.epochs_of(0), least_epochs),
             "image_size": settings.image_size or min(max(side, smallest), largest),
             "threads": threads,
-            "params": {name: given.params[name] for kind in BUILT_IN for name in parts.parameters(kind)},
+            "params": {name: value for name, value in given.params.items() if name in taken},
         }
     )
     return Plan(run, settings, tasks, min(threads, cores), sizes, unscored, code)

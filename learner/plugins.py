@@ -29,6 +29,10 @@ def read_plug_in(name: str, code: dict[str, str]) -> str:
     path = Path(file).expanduser()
     if code.setdefault(path.name, text := read_text(path)) != text:
         raise InputError(f"two different files are called {path.name}: rename one")
+    # Changes to another file could not be noticed, and workers would not have it.
+    for module in re.findall(r"^\s*(?:from|import) +(\w+)", text, re.MULTILINE):
+        if (path.parent / f"{module}.py").is_file() and module not in (path.stem, *sys.stdlib_module_names):
+            raise InputError(f"{path.name} imports {module}.py beside it: put all your code in one file, or install it")
     return f"{path.name}:{part}"
 
 
@@ -46,16 +50,22 @@ def digests(code: Mapping[str, str]) -> dict[str, str]:
 
 
 def parameters_for(part: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of `given` that `part` takes, checked against its annotations."""
+    """Those of `given` that `part` takes, checked against its annotations, and its plain defaults for the rest."""
+    try:
+        signature = inspect.signature(part, eval_str=True)
+    except NameError:  # annotations that only a type checker can resolve
+        signature = inspect.signature(part)
     taken = {}
-    for name, parameter in inspect.signature(part, eval_str=True).parameters.items():
+    for name, parameter in signature.parameters.items():
+        unchecked = parameter.annotation is parameter.empty or isinstance(parameter.annotation, str)
         if name in given:
-            kind = Any if parameter.annotation is parameter.empty else parameter.annotation
             try:
-                taken[name] = TypeAdapter(kind).validate_python(given[name])
+                taken[name] = TypeAdapter(Any if unchecked else parameter.annotation).validate_python(given[name])
             except ValidationError as error:
                 reason = error.errors()[0]["msg"].lower()
                 raise InputError(f"--params.{name} can't be {given[name]!r}: {reason}") from error
+        elif isinstance(parameter.default, int | float | str | None):
+            taken[name] = parameter.default
     return taken
 
 

@@ -43,7 +43,7 @@ def prepare(data: Data, folder: RunFolder, settings: Settings, cores: int, fresh
         plan = make_plan(manifest.run if manifest else secrets.token_hex(16), settings, tasks, stock.classes, cores)
         require_sound([plan], settings.params)
         if manifest:
-            folder.require_same(_settings_difference(manifest, plan) or code_difference(manifest.code, plan.code))
+            folder.require_same(_settings_difference(manifest, plan) or _code_difference(manifest.code, plan.code))
         else:
             manifest = new_manifest(data, plan, stock.notes)
             folder.start(manifest, stock.keep_store)
@@ -79,7 +79,7 @@ def require_sound(plans: Sequence[Plan], parameters: Iterable[str]) -> None:
             plan.parts.try_out(kind)
 
 
-def code_difference(before: Mapping[str, str], code: Mapping[str, str]) -> str:
+def _code_difference(before: Mapping[str, str], code: Mapping[str, str]) -> str:
     return "; ".join(f"{file} has changed" for file, now in digests(code).items() if before.get(file, now) != now)
 
 

@@ -167,7 +167,7 @@ def _literal(value: Any) -> Any:
             with suppress(ValueError):
                 return number(value)
         return {"true": True, "false": False, "none": None}.get(value.strip().lower(), value)
-    return value
+    return value.tolist() if hasattr(value, "tolist") else value  # NumPy's numbers are not JSON
 
 
 def flag(name: str) -> str:

@@ -1,20 +1,28 @@
 """A sweep's folder: its points, each a run in a folder of its own, and the report on all of them."""
 
+import hashlib
+import json
 import re
+import shutil
 from collections import defaultdict
+from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field
 
+from ..evaluation import Results
 from ..evaluation.comparison import Comparison, Point
 from ..memory import InputError
+from ..memory.errors import name_some
 from ..memory.files import write_atomically
 from .folder import RunFolder
 from .out_folder import Origin, OutFolder
+from .plugins import digests
 
 LONGEST_NAME = 150
+FIGURE_LIST = "figures/.written"
 
 
 class Entry(BaseModel):
@@ -24,6 +32,17 @@ class Entry(BaseModel):
     given: dict[str, Any]
     settings: dict[str, Any]
     error: str | None = None
+
+    @property
+    def identity(self) -> str:
+        return identity(self.settings)
+
+    def uses(self, file: str) -> bool:
+        return any(str(value).startswith(f"{file}:") for value in self.settings.values())
+
+
+def identity(settings: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
 
 class SweepManifest(Origin):
@@ -57,11 +76,35 @@ class SweepFolder(OutFolder[SweepManifest]):
     def run(self, entry: Entry) -> RunFolder:
         return RunFolder(self.path / "runs" / Path(entry.name).name)
 
+    def results(self, entry: Entry) -> Results | None:
+        folder = self.run(entry)
+        if (manifest := folder.read_manifest()) and manifest.point != entry.identity:
+            raise InputError(f"{folder.path} holds another run: move it away")
+        return folder.read_results()
+
+    def is_finished(self, entry: Entry) -> bool:
+        with suppress(InputError):
+            return bool((results := self.results(entry)) and results.complete)
+        return False
+
+    def admit_code(self, manifest: SweepManifest, code: dict[str, str]) -> None:
+        """A user's file may change until a point has finished with it. Unfinished ones then start over."""
+        changed = [file for file, digest in digests(code).items() if manifest.code.get(file, digest) != digest]
+        outdated = [entry for entry in manifest.points if any(map(entry.uses, changed))]
+        if finished := [f"runs/{entry.name}" for entry in outdated if self.is_finished(entry)]:
+            raise InputError(
+                f"{name_some(changed)} has changed since {name_some(finished)} in {self.path} finished with it: delete "
+                "those, or give the new file another name to compare the two"
+            )
+        for entry in outdated:
+            shutil.rmtree(self.run(entry).path, ignore_errors=True)
+        manifest.code = manifest.code | digests(code)
+
     def comparison(self, manifest: SweepManifest) -> Comparison:
         axes, points = manifest.axes(), []
         for entry in manifest.points:
             try:
-                results, error = self.run(entry).read_results(), entry.error
+                results, error = self.results(entry), entry.error
             except InputError as damage:
                 results, error = None, str(damage)
             labels = {key: entry.settings[key] for key in axes if key in entry.settings and key != "seed"}
@@ -77,13 +120,24 @@ class SweepFolder(OutFolder[SweepManifest]):
             if point.results and (not folder.report.exists() or _newer(folder.results, folder.report)):
                 folder.write_report(point.results)
         (self.path / "figures").mkdir(exist_ok=True)
-        for name, content in render_sweep(comparison).items():
+        files = render_sweep(comparison)
+        for path in self._figures():
+            path.unlink(missing_ok=True)
+        files[FIGURE_LIST] = "\n".join(Path(name).name for name in files if name.startswith("figures/")).encode()
+        for name, content in files.items():
             write_atomically(self.path / name, content)
         return comparison
 
+    def _figures(self) -> list[Path]:
+        listed = self.path / FIGURE_LIST
+        return [listed.with_name(name) for name in listed.read_text().splitlines()] if listed.exists() else []
+
     def _outputs(self) -> list[Path]:
+        """In a sweep's folder, users may keep figures and runs of their own."""
+        manifest = self.read_manifest()
+        made = [*self._figures(), *(self.run(entry).path for entry in manifest.points)] if manifest else []
         tables = (self.path / f"{name}.csv" for name in ("results", "summary", "differences", "curves"))
-        return [self.report, *tables, self.path / "figures", self.path / "runs", self.store]
+        return [self.report, *tables, *(made if manifest else [self.path / "figures", self.path / "runs"]), self.store]
 
 
 def _varied(points: list[dict[str, Any]]) -> list[str]:

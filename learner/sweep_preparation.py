@@ -7,17 +7,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from ..memory import InputError
 from ..memory.index import fingerprint
+from .catalogue import BUILT_IN
 from .class_order import divide_into_tasks
 from .data import Data
-from .grid import flatten
+from .grid import PARAMS, flatten
 from .plan import Plan, make_plan
-from .plugins import digests
-from .preparation import Job, code_difference, new_manifest, require_sound
+from .preparation import Job, new_manifest, require_sound
 from .progress import Observer
 from .settings import PLACE, Settings
-from .sweep_folder import Entry, SweepFolder, SweepManifest
+from .sweep_folder import Entry, SweepFolder, SweepManifest, identity
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,10 @@ class Sweep:
     def job(self, entry: Entry, plan: Plan) -> Job:
         """The point's run, started or taken up. Its folder must be locked."""
         folder = self.folder.run(entry)
+        self.folder.results(entry)  # raises if they are another run's
         if not (manifest := folder.read_manifest()):
-            manifest = new_manifest(self.data, plan, [])
+            folder.require_own_files()
+            manifest = new_manifest(self.data, plan, []).model_copy(update={"point": entry.identity})
             folder.start(manifest, keep_store=False)
         folder.require_same(self.data.difference(manifest))
         expected = fingerprint(self.data.stored or {}, plan.classes)
@@ -71,15 +75,16 @@ def prepare_sweep(
         manifest = earlier or SweepManifest(
             name=data.name, data=data.fingerprints, own_store=data.is_source, notes=stock.notes, threads=threads
         )
-        folder.require_same(code_difference(manifest.code, code))
-        manifest.code = manifest.code | digests(code)
-        known = {_identity(entry.settings): entry for entry in manifest.points}
+        folder.admit_code(manifest, code)
+        # Deleting a point's folder takes it out of the sweep, unless the grid names it again.
+        manifest.points = [entry for entry in manifest.points if folder.run(entry).path.exists()]
+        known = {entry.identity: entry for entry in manifest.points}
         distinct: dict[str, tuple[Entry, Plan]] = {}
         for settings, plan in zip(points, plans, strict=True):
             effective = _effective(plan)
-            if (identity := _identity(effective)) not in known:
-                known[identity] = manifest.add(_described(settings, plan), effective, axes)
-            distinct.setdefault(identity, (known[identity], plan))
+            if (key := identity(effective)) not in known:
+                known[key] = manifest.add(_described(settings, plan), effective, axes)
+            distinct.setdefault(key, (known[key], plan))
         if earlier:
             folder.write_manifest(manifest)
         else:
@@ -96,7 +101,11 @@ def _without_idle(plan: Plan) -> Plan:
 
 
 def _effective(plan: Plan) -> dict[str, Any]:
-    return {key: value for key, value in _described(plan.settings, plan).items() if key not in plan.settings.idle()}
+    idle, described = plan.settings.idle(), _described(plan.settings.model_copy(update={"params": {}}), plan)
+    parameters = {
+        PARAMS + k: v for kind in BUILT_IN if kind not in idle for k, v in plan.parts.parameters(kind).items()
+    }
+    return {key: value for key, value in described.items() if key not in idle} | to_jsonable_python(parameters)
 
 
 def _described(settings: Settings, plan: Plan) -> dict[str, Any]:
@@ -105,10 +114,6 @@ def _described(settings: Settings, plan: Plan) -> dict[str, Any]:
         order = hashlib.sha256(json.dumps(plan.classes).encode()).hexdigest()[:6]
         values["class_order"] = f"{settings.class_order.name} {order}"
     return values
-
-
-def _identity(settings: dict[str, Any]) -> str:
-    return json.dumps(settings, sort_keys=True)
 
 
 def _code(plans: list[Plan]) -> dict[str, str]:

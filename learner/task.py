@@ -10,14 +10,15 @@ from torch import Tensor
 
 from ..evaluation import RecallCheck, TaskRecord
 from ..evaluation.metrics import Labels
-from ..memory import InputError, Memory, TaskMemory
+from ..memory import Memory, TaskMemory
+from ..memory.errors import CannotResume
 from ..memory.records import Pixels
 from .checkpoint import Checkpoint, snapshot
 from .exemplars import ByClass, Images, herd, stack
 from .hardware import Hardware
 from .loop import Assignment
 from .network import Frozen, Network, class_mean
-from .randomness import derive_seed
+from .randomness import derive_seed, seeded
 from .swapping import Swapper
 from .training import Training, train
 from .updates import Review
@@ -56,7 +57,8 @@ class Learner:
         )
         new = {name: Images.decode(memory.read_class(name), plan.image_size) for name in plan.tasks[self._task]}
 
-        outcome = self._incremental_train(network, new, self._restore())
+        with seeded(derive_seed(plan.settings.seed, self._task, "policy")):
+            outcome = self._incremental_train(network, new, self._restore())
 
         memory.keep({name: images.ids for name, images in outcome.exemplars.items()})
         means = [
@@ -111,7 +113,7 @@ class Learner:
         exemplars = {name: Images.decode(kept, self._plan.image_size) for name, kept in self._memory.restore().items()}
         expected = self._previous.exemplars if self._previous else []
         if [kept.ids.tolist() for kept in exemplars.values()] != [ids.tolist() for ids in expected]:
-            raise InputError("the last checkpoint's exemplars are not those in the ledger: start over with --fresh")
+            raise CannotResume("the last checkpoint's exemplars are not those in the ledger: give them up")
         return exemplars
 
     def _train(self, network: Network, new: ByClass, replayed: ByClass) -> Training:

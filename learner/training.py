@@ -9,7 +9,7 @@ from itertools import islice
 import torch
 from torch.optim.swa_utils import update_bn
 
-from ..memory import InputError
+from ..memory.errors import CannotResume
 from .backbones import Backbone
 from .batches import Batches, as_input
 from .exemplars import ByClass, reserve, stack
@@ -18,7 +18,7 @@ from .network import Frozen, Network
 from .objective import Step
 from .optimizers import Optimizer
 from .plan import Plan
-from .randomness import derive_seed
+from .randomness import derive_seed, seeded
 
 WHITENING_VALUES = 3_000_000
 STATISTICS_BATCHES = 10
@@ -48,9 +48,7 @@ def train(
     old_model = Frozen(network, hardware) if exemplars else None
     network.grow(len(new), derive_seed(settings.seed, task, "class weights"))
     network.place(hardware).train()
-    # The global generator serves dropout, and whatever a user's own code draws.
-    with torch.random.fork_rng([hardware.device] if hardware.device.type == "cuda" else []):
-        torch.manual_seed(derive_seed(settings.seed, task, "torch"))
+    with seeded(derive_seed(settings.seed, task, "torch")):
         objective = plan.parts.objective()
         count = math.ceil(objective.reserved_share * plan.exemplars_after(task - 1)) if task else 0
         trained, reserved = reserve(new | exemplars, count, derive_seed(settings.seed, task, "reserve"))
@@ -73,7 +71,7 @@ def train(
         with hardware.autocast():
             update_bn((batch.images for batch in islice(batches, STATISTICS_BATCHES)), network.backbone)
         if not math.isfinite(mean_loss := total.item() / len(batches)):
-            raise InputError(f"training diverged in task {task + 1}: lower --learning-rate, and add --fresh")
+            raise CannotResume(f"training diverged in task {task + 1}: lower --learning-rate")
         if any(reserved[name] for name in new) and any(reserved[name] for name in exemplars):
             model, (pixels, labels) = Frozen(network, hardware), stack(reserved, classes)
             logits = model.logits(model.features(pixels))

@@ -7,6 +7,13 @@ class InputError(Exception):
     """The user's data, files or settings are wrong. The message is one line that says what to do."""
 
 
+class CannotResume(InputError):
+    """A run has to start over. How to do that depends on whether it is part of a sweep."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}, and start over with --fresh"
+
+
 class AccessDenied(Exception):
     """A run asked for something that its rules forbid."""
 

@@ -120,6 +120,7 @@ def test_the_example_method_is_replay_at_strength_zero(data, tmp_path):
 
 
 OWN_PARTS = """
+import numpy as np
 from torch import nn
 from amu.learner.updates import Update
 
@@ -128,7 +129,7 @@ class Oldest(Update):
         self.count = count
 
     def choose(self, review):
-        return review.old_classes[: self.count]
+        return np.random.permutation(review.old_classes[: self.count]).tolist()
 
 def perceptron(width=8):
     return nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(16 * 16 * 3, width))
@@ -140,7 +141,7 @@ def test_an_own_policy_and_backbone_repeat_exactly_and_changed_code_is_refused(d
     file.write_text(OWN_PARTS)
     own = {"update": f"{file}:Oldest", "backbone": f"{file}:perceptron", "params": {"count": 2, "width": 5}}
     results = quick_run(data, tmp_path / "one", **own)
-    assert [task.swapped for task in results.tasks] == [[], results.classes[:2], results.classes[:2]]
+    assert [set(task.swapped) for task in results.tasks] == [set(), *[set(results.classes[:2])] * 2]
     assert load_file(RunFolder(tmp_path / "one").checkpoint(2))["means"].shape == (6, 5)
     quick_run(data, tmp_path / "two", **own)
     assert outcome(tmp_path / "one") == outcome(tmp_path / "two")
@@ -159,6 +160,7 @@ def test_an_own_policy_and_backbone_repeat_exactly_and_changed_code_is_refused(d
         (OWN_PARTS, {"update": "FILE:Oldest", "params": {"cuont": 2}}, "parameter 'cuont'"),
         (OWN_PARTS, {"backbone": "FILE:perceptron", "image_size": 32}, "can't use --backbone"),
         ("\n1 / 0", {"method": "FILE:Mine"}, r"ZeroDivisionError.*mine.py, line 2"),
+        ("import helper", {"method": "FILE:Mine"}, "one file"),
         ("", {"method": "nowhere.py:Mine"}, "can't read nowhere.py"),
         ("", {"backbone": "resnet81"}, "The nearest: .*resnet18"),
         ("", {"backbone": "resnet18.a1_in1k"}, "pretrained weights"),
@@ -167,6 +169,7 @@ def test_an_own_policy_and_backbone_repeat_exactly_and_changed_code_is_refused(d
 )
 def test_mistakes_are_named_before_anything_is_written(store, tmp_path, text, changes, cause):
     (tmp_path / "mine.py").write_text(text)
+    (tmp_path / "helper.py").touch()
     changes = {k: v.replace("FILE", str(tmp_path / "mine.py")) if isinstance(v, str) else v for k, v in changes.items()}
     with pytest.raises(InputError, match=cause):
         quick_run(store, tmp_path / "out", **changes)

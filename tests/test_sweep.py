@@ -5,6 +5,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from helpers import AMU, QUICK, flags, outcome, quick_run, wait_until
@@ -96,6 +97,30 @@ def test_a_sweep_resumes_takes_added_points_and_merges_those_without_a_differenc
     ]
     with pytest.raises(InputError, match="another sweep"):
         quick_sweep("digits", tmp_path, {})
+
+
+def test_a_mended_plug_in_and_fresh_cost_nobody_else_anything(store, tmp_path, trainings):
+    file, out = tmp_path / "mine.py", tmp_path / "out"
+    grid = {"method": ["bic", f"{file}:Faulty"], "params.temperature": np.array([2, 2.0])}
+    file.write_text(FAULTY.replace("super().loss", "typo"))
+    assert [bool(point.error) for point in quick_sweep(store, out, grid, tasks=1).points] == [False, True]
+    file.write_text(FAULTY)
+    assert ([point.complete for point in quick_sweep(store, out, grid, tasks=1).points], len(trainings)) == (
+        [True] * 2,
+        3,
+    )
+    file.write_text(FAULTY + "# changed")
+    with pytest.raises(InputError, match="has changed since"):
+        quick_sweep(store, out, grid, tasks=1)
+
+    quick_run(store, out / "runs" / "method=bic,params.temperature=2.0", fresh=True, tasks=1)
+    assert "holds another run" in quick_sweep(store, out, {"method": ["bic"]}, tasks=1).points[0].error
+    own = [out / "figures" / "mine.tex", out / "runs" / "notes.txt"]
+    for path in own:
+        path.touch()
+    sweep(store, out, {}, Settings.checked(QUICK | {"in_process": True, "tasks": 1}), fresh=True)
+    assert [path.exists() for path in own] == [True, True]
+    assert sorted(path.name for path in (out / "runs").iterdir()) == ["notes.txt", "run"]
 
 
 def test_the_reports_numbers_and_files(store, tmp_path):
