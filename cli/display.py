@@ -36,9 +36,7 @@ class Display(Terminal):
         elif learned:
             self._say(f"Resuming after task {learned}.")
         self._console.print("\n" + ROW.format(*HEADINGS), style="bold")
-        self._progress.reset(
-            self._bar, total=sum(map(plan.train_images, range(learned, len(plan.tasks)))), description="Starting"
-        )
+        self.begin("Starting", sum(map(plan.train_images, range(learned, len(plan.tasks)))))
 
     def learning(self, task: int) -> None:
         if self._first_task is None:
@@ -50,6 +48,8 @@ class Display(Terminal):
         counts = (len(result.swapped), len(result.denied), f"{result.samples_read:,}")
         times = (f"{result.train_seconds:.1f} s", self._time_left(task))
         self._say(ROW.format(task + 1, len(self._plan.classes_after(task)), *accuracies, *counts, *times))
+        if compared := [f"{kind} {result.accuracy[kind]:.1f}%" for kind in self._plan.compared]:
+            self._say(f"{'':7}on the same features: {', '.join(compared)}")
         for outcome, names in ("swapped", result.swapped), ("denied by the quota", result.denied):
             if names:
                 recall = {name: f" (recall {value:.2f})" for name, value in result.check_recall.items()}

@@ -12,6 +12,7 @@ from ..learner.grid import Grid, flatten, parse_grid, read_config
 from ..learner.settings import Settings, explain
 from ..memory import AccessDenied, InputError
 from ..memory.errors import name_some
+from .categories import categories
 from .memory import memory
 
 # A working memory this small makes even digits get forgotten.
@@ -24,6 +25,7 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 app.command(memory)
+app.command(categories)
 
 
 @app.command

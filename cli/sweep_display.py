@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..evaluation import Results
-from ..evaluation.comparison import KINDS, Comparison, Spread, describe
+from ..evaluation.comparison import Comparison, Spread, describe
 from ..learner.progress import SweepObserver
 from .terminal import Terminal
 
@@ -16,7 +16,7 @@ class SweepDisplay(Terminal, SweepObserver):
         self._points, self._ended = points, finished
         equal = f" Another {merged} differ from these only in settings without effect." if merged else ""
         self._say(*notes, f"Points: {points}, of which {finished} are done. Learners at once: {learners}.{equal}")
-        self._progress.reset(self._bar, total=images, description="Training")
+        self.begin("Training", images)
 
     def point_ended(self, name: str, results: Results | None, error: str | None) -> None:
         self._ended += 1
@@ -26,9 +26,10 @@ class SweepDisplay(Terminal, SweepObserver):
         self._say(f"[{self._ended}/{self._points}] {name}: {outcome}")
 
     def compared(self, comparison: Comparison, out: Path) -> None:
-        self._console.print(f"\n{'CNN %':>13}  {'NME %':>13}  Seeds  Scored on   Settings", style="bold")
+        headings = "  ".join(f"{kind.upper() + ' %':>13}" for kind in comparison.kinds)
+        self._console.print(f"\n{headings}  Seeds  Scored on   Settings", style="bold")
         for row in comparison.rows:
-            accuracies = "  ".join(f"{_spelled(row.summary[kind]):>13}" for kind in KINDS)
+            accuracies = "  ".join(f"{_spelled(row.summary.get(kind)):>13}" for kind in comparison.kinds)
             self._say(f"{accuracies}  {len(row.points):5}  {row.runs[0].scored_on:10}  {describe(row.labels)}")
         tasks = [task for point in comparison.points if point.results for task in point.results.tasks]
         self._say(f"\nTrained {sum(not task.shared for task in tasks):,} of {len(tasks):,} tasks, and shared the rest.")
@@ -36,5 +37,6 @@ class SweepDisplay(Terminal, SweepObserver):
 
 
 def _spelled(spread: Spread | None) -> str:
-    assert spread
+    if not spread:
+        return ""
     return f"{spread.mean:.2f}" + ("" if spread.deviation is None else f" ± {spread.deviation:.2f}")

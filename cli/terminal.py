@@ -37,7 +37,10 @@ class Terminal(Observer):
             self._progress.stop()
 
     def ingesting(self, images: int) -> None:
-        self._progress.reset(self._bar, total=images, description=f"Reading {images:,} files")
+        self.begin(f"Reading {images:,} files", images)
+
+    def begin(self, description: str, total: int) -> None:
+        self._progress.reset(self._bar, total=total, description=description)
 
     def ingested(self, report: IngestReport, store: Path) -> None:
         self._say(*report.notes, f"Added {report.added:,} images to {store}; {report.already_stored:,} were there.")

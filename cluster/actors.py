@@ -12,6 +12,7 @@ from typing import Any, cast
 import ray
 
 from ..evaluation import RecallCheck, Score
+from ..evaluation.categories import History, Trial, follow_protocol
 from ..evaluation.metrics import Labels
 from ..learner.loop import Assignment
 from ..learner.plan import Plan
@@ -75,6 +76,10 @@ class EvaluatorActor(ComputingActor):
         from ..learner.evaluator import Evaluator
 
         return Evaluator(plan, self._memory).score(task, checkpoint, scoring_key)
+
+    def follow_protocol(self, learner: Any, trial: Trial, seed: int) -> History:
+        restore_home()
+        return follow_protocol(learner, trial, seed)
 
 
 class ProgressActor:

@@ -1,7 +1,8 @@
 """Calls to actors that look, and fail, like calls to plain objects."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -27,14 +28,21 @@ class Call:
         return bool(ray.wait([self.reference], timeout=timeout)[0])
 
     def result(self) -> Any:
-        try:
+        with explained():
             return ray.get(self.reference)
-        except RayTaskError as error:
-            raise error.cause from error
-        except OutOfMemoryError as error:
-            raise WorkerLost("a worker was stopped because the machine ran out of memory") from error
-        except RayActorError as error:
-            raise WorkerLost(f"a worker died: {str(error).strip().splitlines()[-1]}") from error
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Ray's errors become the actor's own, or a lost worker."""
+    try:
+        yield
+    except RayTaskError as error:
+        raise error.cause from error
+    except OutOfMemoryError as error:
+        raise WorkerLost("a worker was stopped because the machine ran out of memory") from error
+    except RayActorError as error:
+        raise WorkerLost(f"a worker died: {str(error).strip().splitlines()[-1]}") from error
 
 
 class Remote:

@@ -117,6 +117,11 @@ class Comparison:
                 rows.setdefault(repr(point.labels), Row(point.labels, {})).points[point.seed] = point
         return list(rows.values())
 
+    @property
+    def kinds(self) -> list[str]:
+        """CNN, NME, and the learners that any run compared with them."""
+        return list(dict.fromkeys([*KINDS, *(kind for row in self.rows for kind in row.runs[0].average_accuracy)]))
+
     @cached_property
     def differences(self) -> list[Difference]:
         """On each axis, each row against those with the first value that differ from it there and nowhere else."""

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from .results import Results
 
-LINES = {"cnn": ("CNN", "#2166ac", "o"), "nme": ("NME", "#d95f02", "s")}
+COLOURS = ("#2166ac", "#d95f02", "#1b9e77", "#7570b3", "#e7298a", "#666666")
 STYLE: Any = {
     "svg.hashsalt": "amu",
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
@@ -30,10 +30,9 @@ def accuracy_curves(results: Results) -> bytes:
     seen = list(accumulate(len(task.new_classes) for task in results.tasks))
     figure = Figure(figsize=(8, 3.4), layout="constrained")
     axes = figure.subplots()
-    for kind, average in results.average_accuracy.items():
-        name, colour, marker = LINES[kind]
+    for (kind, average), colour, marker in zip(results.average_accuracy.items(), COLOURS, "os^vDP", strict=False):
         accuracies = [task.accuracy[kind] for task in results.tasks]
-        label = f"{name}, average {average:.1f}%"
+        label = f"{kind.upper()}, average {average:.1f}%"
         axes.plot(seen, accuracies, color=colour, marker=marker, markersize=4, label=label, clip_on=False)
     axes.set(xlabel="Classes learned", ylabel=f"Accuracy on {results.scored_on} images (%)", ylim=(0, 100))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -80,8 +80,8 @@ def _curves(comparison: Comparison) -> Records:
 
 def _as_csv(records: list[dict[str, Any]]) -> bytes:
     text = io.StringIO()
-    fullest = max(records, key=len, default={})
-    writer = csv.DictWriter(text, list(fullest))
+    fullest_first = sorted(records, key=len, reverse=True)
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for record in fullest_first for key in record)))
     writer.writeheader()
     writer.writerows({key: _inert(value) for key, value in record.items()} for record in records)
     return text.getvalue().encode()

@@ -28,5 +28,6 @@ BUILT_IN = {
     "strategy": {name: f"strategies:{name}" for name in ("random", "herding", "testing", "kmeans", "gng", "nearest")},
     "backbone": {"convnet": "backbones:convnet", "resnet32": "backbones:resnet32"},
 }
+CATEGORY_LEARNERS = ("clvq", "clvq-margin", "slp", "svm")
 WITH_PARAMETERS = {"bic"}
 IMAGE_SIZES = {"convnet": (16, 64), "resnet32": (32, 32)}

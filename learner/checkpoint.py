@@ -20,12 +20,16 @@ NETWORK = "network."
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`means` and `exemplars` have one entry for each class, in the order taught."""
+    """`means` and `exemplars` have one entry for each class, in the order taught.
+
+    `features` are those of all exemplars in turn, if other learners are to be fitted on them.
+    """
 
     network: Network
     means: Tensor
     exemplars: list[Ids]
     record: TaskRecord
+    features: Tensor | None = None
 
     def to_bytes(self) -> bytes:
         tensors = _weights(self.network) | {
@@ -34,6 +38,7 @@ class Checkpoint:
             "exemplar_counts": torch.tensor([len(ids) for ids in self.exemplars]),
         }
         state = hashlib.sha256(safetensors.torch.save(tensors)).hexdigest()[:32]
+        tensors |= {} if self.features is None else {"features": self.features}
         return safetensors.torch.save(tensors, checkpoint_metadata(self.record.model_copy(update={"state": state})))
 
     @classmethod
@@ -44,7 +49,13 @@ class Checkpoint:
             content[8 : 8 + int.from_bytes(content[:8], "little")]
         )  # the library reads it from files only
         record = TaskRecord.model_validate_json(header["__metadata__"]["record"])
-        return cls(_network(tensors, backbone), tensors["means"], [ids.numpy() for ids in exemplars], record)
+        return cls(
+            _network(tensors, backbone),
+            tensors["means"],
+            [ids.numpy() for ids in exemplars],
+            record,
+            tensors.get("features"),
+        )
 
 
 def snapshot(network: Network) -> bytes:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
 
 from ..evaluation import RecallCheck, Score, check_recall, score
 from ..evaluation.metrics import Labels
@@ -26,19 +28,30 @@ class Evaluator:
         return check_recall(model.predict, images, labels, self._plan.classes)
 
     def score(self, task: int, content: bytes, scoring_key: str) -> Score:
-        """CNN and NME accuracy of a task's checkpoint, on all classes taught by then."""
+        """The accuracy of a task's checkpoint by each kind of inference, on all classes taught by then."""
         checkpoint = Checkpoint.from_bytes(content, self._plan.parts.backbone)
         model = Frozen(checkpoint.network, self._hardware)
         classes = self._plan.classes_after(task)
-        labels, cnn, nme = [], [], []
+        labels, features = [], []
         for label, samples in enumerate(self._scoring_images(classes, scoring_key)):
             if samples:
                 pixels = samples.pixels(self._plan.image_size, self._plan.threads)
-                features = model.features(pixels, self._plan.flip_average)
+                features.append(model.features(pixels, self._plan.flip_average))
                 labels.append(np.full(len(samples), label))
-                cnn.append(top_class(model.logits(features)))
-                nme.append(nearest_mean(features, checkpoint.means))
-        return score({"cnn": np.concatenate(cnn), "nme": np.concatenate(nme)}, np.concatenate(labels), classes)
+        predictions = {
+            "cnn": np.concatenate([top_class(model.logits(part)) for part in features]),
+            "nme": np.concatenate([nearest_mean(part, checkpoint.means) for part in features]),
+        }
+        for name in self._plan.compared:
+            from .categories.as_classifier import classify  # loads Numba
+
+            assert checkpoint.features is not None
+            exemplars, counts = checkpoint.features.numpy(), [len(ids) for ids in checkpoint.exemplars]
+            with threadpool_limits(self._plan.threads, "blas"):
+                predictions[name] = classify(
+                    name, exemplars, counts, torch.cat(features).cpu().numpy(), self._plan.settings.seed
+                )
+        return score(predictions, np.concatenate(labels), classes)
 
     def _scoring_images(self, classes: list[str], scoring_key: str) -> Iterator[Samples]:
         """Class by class. A call to an actor costs milliseconds, but all classes at once might not fit."""

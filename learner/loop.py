@@ -80,7 +80,7 @@ def learn_tasks(job: Job, results: Results, workers: Workers, observer: Observer
     def collect(wait: bool = False) -> None:
         while scoring and (wait or scoring[0][1].done()):
             record, future = scoring.popleft()
-            score = shared.scores[record.training, record.state] = future.result()
+            score = shared.scores[record.training, record.state, plan.settings.compare] = future.result()
             results.tasks.append(TaskResult.combine(record, score))
             folder.write_results(results)
             observer.scored(len(results.tasks) - 1, results.tasks[-1])
@@ -97,7 +97,7 @@ def learn_tasks(job: Job, results: Results, workers: Workers, observer: Observer
             with shared.twin(training, folder, task) as twin:
                 folder.write_checkpoint(task, workers.learn(Assignment(plan, task, previous, training, twin), advance))
         checkpoint, record = folder.read_checkpoint(task)
-        known = shared.scores.get((record.training, record.state))
+        known = shared.scores.get((record.training, record.state, plan.settings.compare))
         scoring.append((record, scored_already(known) if known else workers.score(plan, task, checkpoint, key)))
         collect()
     collect(wait=True)

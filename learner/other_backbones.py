@@ -1,6 +1,7 @@
 """Feature extractors that are not ours: timm's, and users'."""
 
 from difflib import get_close_matches
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -28,11 +29,24 @@ class Adapted(nn.Module):
 
 def from_timm(name: str, image_size: int) -> nn.Module:
     """With random weights, so nothing is downloaded."""
+    return _create(name, image_size, weights=False)
+
+
+def pretrained(name: str, image_size: int) -> nn.Module:
+    """A timm model by name, downloaded once from the Hugging Face hub, or from a folder that timm saved."""
+    try:
+        return _create(f"local-dir:{name}" if Path(name).is_dir() else name, image_size, weights=True)
+    except Exception as error:  # the hub's client has errors of its own
+        reason = next(iter(str(error).splitlines()), type(error).__name__)
+        raise InputError(f"can't load the pretrained model {name}: {reason}") from error
+
+
+def _create(name: str, image_size: int, weights: bool) -> nn.Module:
     import timm
 
     config = timm.get_pretrained_cfg(name)
     sized = {"img_size": image_size} if config and config.fixed_input_size else {}
-    return timm.create_model(name, pretrained=False, num_classes=0, **sized)  # type: ignore[arg-type]
+    return timm.create_model(name, pretrained=weights, num_classes=0, **sized)  # type: ignore[arg-type]
 
 
 def timm_image_size(name: str) -> int:

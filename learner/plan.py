@@ -52,6 +52,10 @@ class Plan:
         return self.settings.epochs_of(task) * (replayed + sum(self.sizes[name] for name in self.tasks[task]))
 
     @property
+    def compared(self) -> list[str]:
+        return self.settings.compare.split(",") if self.settings.compare else []
+
+    @property
     def parts(self) -> Parts:
         return Parts(self.settings, self.code)
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from ..memory import InputError
-from .catalogue import ALL_IMAGES, BUILT_IN, METHODS
+from .catalogue import ALL_IMAGES, BUILT_IN, CATEGORY_LEARNERS, METHODS
 from .plugins import is_plug_in
 from .recipes import RECIPES
 
@@ -49,6 +49,8 @@ class Settings(BaseModel):
     """Most samples drawn from the long-term memory in one task. Default: none."""
     validation: float | None = Field(None, gt=0, lt=1)
     """Score on this share of the training images in place of the test images, for tuning."""
+    compare: str | None = None
+    """Also score these on each task's frozen features, fitted on the exemplars: any of clvq,clvq-margin,slp,svm."""
     image_size: int | None = Field(None, ge=16, le=512)
     """Side in pixels that images are scaled and cropped to. Default: from the data and the backbone."""
     augment: Literal["crop-flip", "crop", "none"] = "crop-flip"
@@ -109,6 +111,14 @@ class Settings(BaseModel):
         if name not in names and not is_plug_in(name):
             raise ValueError(f"give {', '.join(names)}, or FILE.py:NAME")
         return name
+
+    @field_validator("compare", mode="before")
+    @classmethod
+    def _learners(cls, given: Any) -> str | None:
+        names = given if isinstance(given, list | tuple) else str(given or "").replace(",", " ").split()
+        if set(map(str, names)) - set(CATEGORY_LEARNERS):
+            raise ValueError(f"give some of {','.join(CATEGORY_LEARNERS)}")
+        return ",".join(name for name in CATEGORY_LEARNERS if name in names) or None
 
     @field_validator("params")
     @classmethod

@@ -17,7 +17,7 @@ from .settings import PLACE
 
 # These reach training only through the incoming state, or through what the key has in their place.
 NOT_IN_KEY = PLACE - {"device"} | {"threshold", "access_limit", "sample_budget", "strategy", "recipe", "threads"}
-NOT_IN_KEY |= {"tasks", "first_task", "class_order", "epochs", "first_epochs", "params"}
+NOT_IN_KEY |= {"tasks", "first_task", "class_order", "epochs", "first_epochs", "params", "compare"}
 NOT_IN_FIRST_KEY = {"update", "exemplars", "total_exemplars"}
 
 
@@ -37,7 +37,7 @@ class SharedWork:
     """What the runs of one driver have computed. Each run may have a thread of its own."""
 
     def __init__(self) -> None:
-        self.scores: dict[tuple[str, str], Score] = {}  # by training key and final state
+        self.scores: dict[tuple[str | None, ...], Score] = {}  # by training key, final state and --compare
         self._trained: dict[str, tuple[RunFolder, int]] = {}
         self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._lock = threading.Lock()

@@ -66,7 +66,11 @@ class Learner:
             for n, (name, kept) in enumerate(outcome.exemplars.items())
         ]
         ids = [images.ids for images in outcome.exemplars.values()]
-        return Checkpoint(network, torch.stack(means), ids, outcome.record).to_bytes()
+        features = None
+        if plan.compared:
+            pixels, _ = stack(outcome.exemplars, outcome.exemplars)
+            features = outcome.model.features(pixels, plan.flip_average).cpu() if len(pixels) else torch.empty(0)
+        return Checkpoint(network, torch.stack(means), ids, outcome.record, features).to_bytes()
 
     def _incremental_train(self, network: Network, new: ByClass, exemplars: ByClass) -> Outcome:
         """The paper's Algorithm 1. Trains `network` in place."""

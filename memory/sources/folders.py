@@ -22,7 +22,9 @@ def class_folders(root: Path) -> Source:
     start = len(os.path.join(root, ""))  # noqa: PTH118 - the trailing separator counts
     for split, parent in splits.items():
         for entry in _entries(parent):
-            if entry.is_dir() and (items := [Item(as_text(path[start:]), split, path) for path in _files(entry.path)]):
+            if entry.is_dir() and (
+                items := [Item(as_text(path[start:]), split, path) for path in files_in(entry.path)]
+            ):
                 classes.setdefault(as_text(entry.name), []).extend(items)
             else:
                 unused.append(entry)
@@ -65,12 +67,12 @@ def _entries(folder: Path | str) -> list[os.DirEntry[str]]:
     return sorted(visible, key=lambda entry: entry.name)
 
 
-def _files(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+def files_in(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in above:  # a link back to a folder that holds it
         return
     for entry in _entries(folder):
         if entry.is_dir():
-            yield from _files(entry.path, above | {real})
+            yield from files_in(entry.path, above | {real})
         elif entry.is_file() or entry.is_symlink():  # reading a pipe would block
             yield entry.path

@@ -1,0 +1,226 @@
+"""Category learning vector quantisation (the paper's section II)."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...memory.records import digest_of
+from .estimator import CategoryLearner, Views
+from .kernels import adapt, confidence
+
+Scores = NDArray[np.float32]
+
+
+class Explanation(NamedTuple):
+    """A category's features by falling weight, and the nodes that vote on it, on those features alone."""
+
+    features: NDArray[np.int64]
+    weights: Scores
+    nodes: Views
+    signs: NDArray[np.int8]
+
+
+@dataclass(repr=False, eq=False)
+class CategoryLVQ(CategoryLearner):
+    """Nodes that categories share, and for each category the few features on which it compares them.
+
+    The defaults are the paper's method. A view is an error if its label times its confidence is not over `margin`.
+    A change is kept if it gains over `least_gain`, and a category rests after `patience` rounds without one.
+    `shift` is added to the confidence of answers. `balanced` gives positive and negative views half of a gain each.
+    With `revise_absent`, a category learns from a window that has none of its positives.
+    """
+
+    rate: float = 0.05
+    least_gain: float = 0.01
+    patience: int = 20
+    margin: float = 0.0
+    features_per_step: int = 1
+    shift: float = 0.0
+    balanced: bool = False
+    revise_absent: bool = False
+    window: int = 3
+    seed: int = 0
+
+    @property
+    def stored_vectors(self) -> int:
+        return len(self.nodes_)
+
+    @property
+    def selected_features(self) -> int:
+        return int(self.selected_.sum())
+
+    def explain(self, category: str) -> Explanation:
+        at = self.categories_.index(category)
+        weights, members = self.feature_scores()[at], np.flatnonzero(self.signs_[at])
+        features = np.flatnonzero(self.selected_[at])
+        features = features[np.argsort(-weights[features], kind="stable")]
+        return Explanation(features, weights[features], self.nodes_[members][:, features], self.signs_[at, members])
+
+    def feature_scores(self) -> Scores:
+        """h: of the labelled views in which a feature was active, the share that were positive."""
+        return self.positive_counts_ / np.maximum(self.positive_counts_ + self.negative_counts_, 1)
+
+    def _begin(self, features: int) -> None:
+        super()._begin(features)
+        self.nodes_, self.signs_ = np.empty((0, features), np.float32), np.empty((0, 0), np.int8)
+        self.wins_, self.origins_ = np.empty(0, np.int64), np.empty(0, np.int64)
+        self.selected_ = np.empty((0, features), bool)
+        self.positive_counts_, self.negative_counts_, self.positive_sums_ = np.empty((3, 0, features), np.float32)
+
+    def _add_categories(self, count: int) -> None:
+        for name in "signs_", "selected_", "positive_counts_", "negative_counts_", "positive_sums_":
+            setattr(self, name, np.pad(getattr(self, name), ((0, count), (0, 0))))
+
+    def _decide(self, views: Views) -> Scores:
+        columns, weights = np.ascontiguousarray(views.T), self.feature_scores()
+        scores = np.full((len(views), len(self.categories_)), -1, np.float32)
+        for at in np.flatnonzero((self.signs_ > 0).any(1)):
+            features = np.flatnonzero(self.selected_[at])
+            scores[:, at] = confidence(columns, self.nodes_, self.signs_[at], features, weights[at]) + self.shift
+        return scores
+
+    def _learn(self, arrived: int, random: np.random.Generator) -> None:
+        views, targets = self.window_views_[-arrived:], self.window_targets_[-arrived:]
+        active = (views > 0).astype(np.float32)
+        self.positive_counts_ += (targets > 0).T @ active
+        self.negative_counts_ += (targets < 0).T @ active
+        self.positive_sums_ += (targets > 0).T @ views
+        # A node that was made from a view loses the labels which that view has now been denied.
+        origins = np.array([digest_of(view.tobytes()) for view in self.window_views_])
+        for node, view in zip(*np.nonzero(self.origins_[:, None] == origins[-arrived:]), strict=True):
+            self.signs_[self.signs_[:, node] * targets[view] < 0, node] = 0
+        Epoch(self, origins, random).optimise()
+
+
+@dataclass(repr=False, eq=False)
+class MarginLVQ(CategoryLVQ):
+    """cLVQ with what the paper's conclusion asks for: a margin, and several features at a step."""
+
+    least_gain: float = 0.003
+    patience: int = 5
+    margin: float = 0.2
+    features_per_step: int = 10
+    shift: float = 0.15
+    balanced: bool = True
+
+
+class Epoch:
+    """The optimisation loop of Figure 2, on one window."""
+
+    def __init__(self, model: CategoryLVQ, origins: NDArray[np.int64], random: np.random.Generator) -> None:
+        self.model, self.origins, self.random = model, origins, random
+        self.views, self.targets = model.window_views_, model.window_targets_.T.copy()
+        self.columns, self.active = np.ascontiguousarray(self.views.T), self.views > 0
+        self.weights, self.tested = model.feature_scores(), model.selected_.copy()
+        self.features = [np.flatnonzero(selected) for selected in model.selected_]
+        positive, negative = self.targets > 0, self.targets < 0
+        self.present = np.flatnonzero(positive.any(1) | (model.revise_absent & (model.signs_ > 0).any(1))).tolist()
+        kinds = (positive, negative) if model.balanced else (positive | negative,)
+        self.shares = np.mean([kind / np.maximum(kind.sum(1, keepdims=True), 1) for kind in kinds], 0)
+        # Ties between features go to the one seen in more positives, then to the more active one.
+        self.ranking = {c: np.lexsort((-model.positive_sums_[c], -model.positive_counts_[c])) for c in self.present}
+
+    def optimise(self) -> None:
+        model = self.model
+        for category in self.present:
+            if not (model.signs_[category] > 0).any():
+                self._initialise(category)
+        self._adapt_nodes(np.flatnonzero((model.signs_ > 0).any(1)).tolist())
+        fruitless, unsettled = dict.fromkeys(self.present, 0), self.present
+        while margins := {c: found for c in unsettled if self._errors(c, found := self._margins(c)).any()}:
+            gained = [category for category in margins if self._test_features(category, margins)]
+            gained += self._test_nodes(margins)
+            fruitless |= {category: 0 if category in gained else fruitless[category] + 1 for category in margins}
+            # Moving nodes can undo each gain, so the paper's own stop is needed too.
+            unsettled = [c for c in margins if fruitless[c] < model.patience and not self.tested[c].all()]
+            self._adapt_nodes(unsettled)
+        for category, features in enumerate(self.features):
+            model.selected_[category, features] = True
+
+    def _initialise(self, category: int) -> None:
+        ranking = self.ranking[category]
+        feature = ranking[self.weights[category, ranking].argmax()]
+        self.features[category], self.tested[category, feature] = np.union1d(self.features[category], [feature]), True
+        positives = np.flatnonzero(self.targets[category] > 0)
+        signs = np.zeros((len(self.targets), 1), np.int8)
+        signs[category] = 1
+        self._add_nodes([positives[self.columns[feature, positives].argmax()]], signs)
+
+    def _adapt_nodes(self, categories: list[int]) -> None:
+        model, order = self.model, self.random.permutation(len(self.views))
+        for c in filter(self._two_signs, categories):
+            signs, features, weights = model.signs_[c], self.features[c], self.weights[c]
+            adapt(
+                self.views,
+                self.targets[c],
+                order,
+                model.nodes_,
+                signs,
+                model.wins_,
+                features,
+                weights,
+                float(model.rate),
+            )
+
+    def _test_features(self, category: int, margins: dict[int, Scores]) -> bool:
+        """Step 1: try the features that score best, and that are active in the missed positives."""
+        if not self._two_signs(category):
+            return False
+        missed = self._errors(category, margins[category]) & (self.targets[category] > 0)
+        merit = self.weights[category] + self.active[missed].sum(0, np.float32) / max(missed.sum(), 1)
+        ranking = self.ranking[category][~self.tested[category, self.ranking[category]]]
+        chosen = ranking[np.argsort(-merit[ranking], kind="stable")[: self.model.features_per_step]]
+        self.tested[category, chosen] = True
+        before, self.features[category] = self.features[category], np.concatenate([self.features[category], chosen])
+        if not (gained := self._gains(category, margins)):
+            self.features[category] = before
+        return gained
+
+    def _test_nodes(self, margins: dict[int, Scores]) -> list[int]:
+        """Step 2: try views with the most errors as nodes, until each erroneous category has one."""
+        model, wrong = self.model, np.zeros(self.targets.shape, bool)
+        for category, found in margins.items():
+            wrong[category] = self._errors(category, found)
+        chosen, waiting, ties = [], wrong.any(1), self.random.random(len(self.views))
+        while waiting.any():
+            chosen.append(int((wrong[waiting].sum(0) + ties).argmax()))
+            waiting &= ~wrong[:, chosen[-1]]
+        first, gained = len(model.nodes_), []
+        self._add_nodes(chosen, self.targets[:, chosen] * wrong[:, chosen])
+        for category in np.flatnonzero(wrong.any(1)).tolist():
+            if self._gains(category, margins):
+                gained.append(category)
+            else:
+                model.signs_[category, first:] = 0
+        if not (used := model.signs_.any(0)).all():
+            model.nodes_, model.wins_, model.origins_ = model.nodes_[used], model.wins_[used], model.origins_[used]
+            model.signs_ = np.ascontiguousarray(model.signs_[:, used])
+        return gained
+
+    def _add_nodes(self, views: list[int], signs: NDArray[np.int8]) -> None:
+        model = self.model
+        model.nodes_ = np.concatenate([model.nodes_, self.views[views]])
+        model.signs_ = np.ascontiguousarray(np.concatenate([model.signs_, signs], 1))
+        model.wins_ = np.concatenate([model.wins_, np.zeros(len(views), np.int64)])
+        model.origins_ = np.concatenate([model.origins_, self.origins[views]])
+
+    def _two_signs(self, category: int) -> bool:
+        return bool(self.model.signs_[category].min() < 0)
+
+    def _margins(self, c: int) -> Scores:
+        return self.targets[c] * confidence(
+            self.columns, self.model.nodes_, self.model.signs_[c], self.features[c], self.weights[c]
+        )
+
+    def _errors(self, category: int, margins: Scores) -> NDArray[np.bool_]:
+        return (margins <= self.model.margin) & (self.targets[category] != 0)
+
+    def _gains(self, category: int, margins: dict[int, Scores]) -> bool:
+        """Whether the model does better now than `margins` has it. If so, `margins` is brought up to date."""
+        now, before, margin = self._margins(category), margins[category], self.model.margin
+        change = np.minimum(now, margin) - np.minimum(before, margin) if margin else 1.0 * (now > 0) - (before > 0)
+        if gained := bool(self.shares[category] @ change > self.model.least_gain):
+            margins[category] = now
+        return gained
