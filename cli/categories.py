@@ -102,12 +102,16 @@ def teach(
 
     if labels is None and (len(views) != 1 or views[0].suffix.lower() not in (".csv", ".tsv", ".txt")):
         raise InputError('give images with --labels, such as "red, cup, not car", or one CSV table')
+    if model.is_dir():
+        raise InputError(f"{model} is a folder: give the model's file first, and then the views")
     model.parent.mkdir(parents=True, exist_ok=True)
     with lock(model.with_name(f".{model.name}.lock")):
         pupil = Pupil(model, features, backbone)
         lesson = read_labels(views[0], pupil.zero_is_unknown) if labels is None else stated(_files(views), labels)
         known, vectors = set(getattr(pupil.learner, "categories_", [])), pupil.views(lesson.files)
         pupil.teach(lesson, vectors)
+    if lesson.note:
+        print(lesson.note)
     if new := [name for name in lesson.categories if name not in known]:
         print("New categories:", ", ".join(new))
     answers = pupil.answers(vectors)

@@ -1,12 +1,17 @@
 """Feature extractors. Each takes images of any size from 16 pixels up."""
 
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": torch.relu_, "gelu": functional.gelu}
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu_,
+    "gelu": functional.gelu,
+    "none": nn.Identity(),
+}
 
 
 class Unit(nn.Module):
@@ -50,7 +55,6 @@ class ResNetBlock(nn.Module):
         super().__init__()
         self.first = Unit(inputs, outputs, "relu", stride)
         self.second = Unit(outputs, outputs, "relu")
-        nn.init.zeros_(self.second.norm.weight)  # each block starts as the identity
         self.stride, self.extra_channels = stride, outputs - inputs
 
     def forward(self, images: Tensor) -> Tensor:
@@ -66,6 +70,8 @@ def resnet32() -> Backbone:
     layers: list[nn.Module] = [Unit(3, 16, "relu")]
     for inputs, outputs, stride in (16, 16, 1), (16, 32, 2), (32, 64, 2):
         layers += [ResNetBlock(inputs, outputs, stride), *(ResNetBlock(outputs, outputs) for _ in range(4))]
+    # As in iCaRL's network: a classifier without a bias, and the nearest mean, both need features of either sign.
+    cast(ResNetBlock, layers[-1]).second.activation = "none"
     return Backbone(*layers, width=64)
 
 

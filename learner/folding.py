@@ -27,7 +27,9 @@ class FoldedUnit(nn.Module):
         operands = (conv.weight, conv.bias, conv.padding, conv.stride, conv.dilation, conv.groups)
         if shortcut is None:
             return fused(images, *operands, self.activation, [], "none")
-        return fused(images, shortcut, *operands, "add", 1.0, self.activation, [], None)
+        return fused(
+            images, shortcut, *operands, "add", 1.0, None if self.activation == "none" else self.activation, [], None
+        )
 
 
 def _halve(maps: Tensor) -> Tensor:

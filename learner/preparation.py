@@ -69,6 +69,8 @@ def require_sound(plans: Sequence[Plan], parameters: Iterable[str]) -> None:
     """Whatever can be known of the plans without training."""
     if unused := [name for name in parameters if not any(name in plan.settings.params for plan in plans)]:
         raise InputError(f"no method, update policy, strategy or backbone here has the parameter {name_some(unused)}")
+    if any(plan.compared and not plan.exemplars_after(len(plan.tasks) - 1) for plan in plans):
+        raise InputError("--compare fits its learners on the exemplars, so it needs at least one of every class")
     if any(plan.settings.device == "cuda" and not plan.settings.address for plan in plans):
         from .hardware import require_cuda  # otherwise the driver has no need of torch
 

@@ -69,7 +69,7 @@ class Learner:
         features = None
         if plan.compared:
             pixels, _ = stack(outcome.exemplars, outcome.exemplars)
-            features = outcome.model.features(pixels, plan.flip_average).cpu() if len(pixels) else torch.empty(0)
+            features = outcome.model.features(pixels, plan.flip_average).cpu()
         return Checkpoint(network, torch.stack(means), ids, outcome.record, features).to_bytes()
 
     def _incremental_train(self, network: Network, new: ByClass, exemplars: ByClass) -> Outcome:

@@ -8,7 +8,7 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.svm import SVC
 
 from amu.evaluation.categories import accuracies
-from amu.learner.categories import LEARNERS, CategoryLearner, CategoryLVQ, IncrementalSVM, Perceptron
+from amu.learner.categories import LEARNERS, CategoryLearner, CategoryLVQ, IncrementalSVM, MarginLVQ, Perceptron
 from amu.learner.categories.kernels import adapt, confidence
 from amu.memory import InputError
 
@@ -87,6 +87,34 @@ def test_labels_of_only_0_and_1_mean_no_and_yes_and_the_first_convention_stays()
     with pytest.raises(InputError, match="both 0 and -1"):
         binary.partial_fit(views[:1], [[0, -1]])
     assert ternary.partial_fit(views[:1], [[1, 0]]).window_targets_[-1].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(("features", "corrected"), [(3, 10), (20, 10), (200, 1)])
+def test_interactively_every_correction_takes_at_once(features, corrected):
+    for seed in range(5):
+        random, model = np.random.default_rng(seed), MarginLVQ(interactive=True)
+        views = random.random((5, 10, features)) * (random.random((5, 10, features)) < 0.5) + np.eye(features)[
+            0
+        ] * random.random((5, 10, 1))
+        for number, shown in enumerate(views):
+            model.partial_fit(shown, np.full(10, (-1) ** number), keys=range(10 * number, 10 * number + 10))
+        for number in 4, 0:  # one still in the window, and one long gone from it
+            again = views[number, :corrected] * (1 + 2e-7)
+            model.partial_fit(again, np.full(corrected, -1), keys=range(10 * number, 10 * number + corrected))
+            assert (model.predict(again) == -1).all()
+
+
+def test_interactively_an_early_no_is_kept_and_a_feature_of_negatives_counts():
+    model = MarginLVQ(interactive=True).partial_fit([[1, 1, 0]], [-1], ["ball"])
+    for _ in range(3):
+        model.partial_fit([[0, 0, 1]], [1], ["red"])
+    model.partial_fit([[1, 0, 0]], [1], ["ball"]).partial_fit([[1, 1, 0]], [-1], ["ball"])
+    assert model.predict([[1, 0, 0], [1, 1, 0]])[:, 0].tolist() == [1, -1]
+
+
+def test_the_svm_takes_back_its_only_positive():
+    model = IncrementalSVM().fit([[1, 0], [0, 1]], [1, -1])
+    assert model.partial_fit([[1, 0]], [-1]).predict([[1, 0]]).tolist() == [[-1]]
 
 
 @pytest.mark.parametrize("C", [None, 0.5])

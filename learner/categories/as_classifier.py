@@ -12,8 +12,6 @@ MOST_EXEMPLARS = 10_000  # the SVM holds the products of all pairs
 def classify(name: str, exemplars: Views, counts: list[int], features: Views, seed: int) -> NDArray[np.int64]:
     """Fit on `exemplars`, which has `counts` of each class in turn, and give the top class for `features`."""
     labels = np.repeat(np.arange(len(counts)), counts)
-    if not len(labels):
-        return np.full(len(features), -1)
     kept = np.concatenate([np.arange(count) for count in counts]) < max(1, MOST_EXEMPLARS // len(counts))
     centre, spread = exemplars.mean(0), exemplars.std(0) + 1e-6
 

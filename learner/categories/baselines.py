@@ -55,13 +55,14 @@ class IncrementalSVM(LinearLearner):
     def _begin(self, features: int) -> None:
         super()._begin(features)
         self.support_, self.support_targets_ = self.window_views_, self.window_targets_
+        self.support_keys_ = self.window_keys_
 
     def _add_categories(self, count: int) -> None:
         super()._add_categories(count)
         self.support_targets_ = np.pad(self.support_targets_, ((0, 0), (0, count)))
 
     def _learn(self, arrived: int, random: np.random.Generator) -> None:
-        views, targets = self._candidates()
+        views, targets, keys = self._candidates()
         gram = views @ views.T
         for category, labels in enumerate(targets.T):
             positive, negative = np.flatnonzero(labels > 0), np.flatnonzero(labels < 0)
@@ -73,22 +74,23 @@ class IncrementalSVM(LinearLearner):
                 scale = np.median(np.abs(views[members[signed != 0]] @ normal + bias)) or 1
                 self.weights_[category] = np.append(normal, bias) / scale
                 labels[members[signed == 0]] = 0
-            elif len(positive):
-                self.weights_[category, -1] = 1
             else:
-                labels[:] = 0
+                self.weights_[category] = 0
+                self.weights_[category, -1] = len(positive) > 0
+                labels[negative] = 0
         kept = targets.any(1)
-        self.support_, self.support_targets_ = views[kept], targets[kept]
+        self.support_, self.support_targets_, self.support_keys_ = views[kept], targets[kept], keys[kept]
 
     def _solve(self, gram: Views, members: NDArray[np.int64], positives: int) -> tuple[NDArray[np.float64], float]:
         return double_max_min_over(gram, members, positives, 1 / self.C if self.C else 0.0, self.steps)
 
-    def _candidates(self) -> tuple[Views, NDArray[np.int8]]:
+    def _candidates(self) -> tuple[Views, NDArray[np.int8], NDArray[np.int64]]:
         """Each view once. Where a support vector is also in the window, the window's labels win."""
-        views = np.vstack([self.support_, self.window_views_])
-        first: dict[bytes, int] = {}
+        views, keys = np.vstack([self.support_, self.window_views_]), np.append(self.support_keys_, self.window_keys_)
         targets = np.vstack([self.support_targets_, self.window_targets_])
-        for at, view in enumerate(views):
-            if (earlier := first.setdefault(view.tobytes(), at)) != at:
+        first: dict[int, int] = {}
+        for at, key in enumerate(keys.tolist()):
+            if (earlier := first.setdefault(key, at)) != at:
                 np.copyto(targets[earlier], targets[at], where=targets[at] != 0)
-        return views[list(first.values())], targets[list(first.values())]
+        rows = list(first.values())
+        return views[rows], targets[rows], keys[rows]

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...memory.records import digest_of
 from .estimator import CategoryLearner, Views
 from .kernels import adapt, confidence
 
 Scores = NDArray[np.float32]
+LEAST_WEIGHT = 0.05  # so that a feature which only negatives have can still tell them apart
 
 
 class Explanation(NamedTuple):
@@ -29,7 +29,7 @@ class CategoryLVQ(CategoryLearner):
     The defaults are the paper's method. A view is an error if its label times its confidence is not over `margin`.
     A change is kept if it gains over `least_gain`, and a category rests after `patience` rounds without one.
     `shift` is added to the confidence of answers. `balanced` gives positive and negative views half of a gain each.
-    With `revise_absent`, a category learns from a window that has none of its positives.
+    With `interactive`, every label in the window must come out right, even a lone no.
     """
 
     rate: float = 0.05
@@ -39,7 +39,7 @@ class CategoryLVQ(CategoryLearner):
     features_per_step: int = 1
     shift: float = 0.0
     balanced: bool = False
-    revise_absent: bool = False
+    interactive: bool = False
     window: int = 3
     seed: int = 0
 
@@ -60,7 +60,8 @@ class CategoryLVQ(CategoryLearner):
 
     def feature_scores(self) -> Scores:
         """h: of the labelled views in which a feature was active, the share that were positive."""
-        return self.positive_counts_ / np.maximum(self.positive_counts_ + self.negative_counts_, 1)
+        scores = self.positive_counts_ / np.maximum(self.positive_counts_ + self.negative_counts_, 1)
+        return np.maximum(scores, LEAST_WEIGHT) if self.interactive else scores
 
     def _begin(self, features: int) -> None:
         super()._begin(features)
@@ -88,10 +89,9 @@ class CategoryLVQ(CategoryLearner):
         self.negative_counts_ += (targets < 0).T @ active
         self.positive_sums_ += (targets > 0).T @ views
         # A node that was made from a view loses the labels which that view has now been denied.
-        origins = np.array([digest_of(view.tobytes()) for view in self.window_views_])
-        for node, view in zip(*np.nonzero(self.origins_[:, None] == origins[-arrived:]), strict=True):
+        for node, view in zip(*np.nonzero(self.origins_[:, None] == self.window_keys_[-arrived:]), strict=True):
             self.signs_[self.signs_[:, node] * targets[view] < 0, node] = 0
-        Epoch(self, origins, random).optimise()
+        Epoch(self, random).optimise()
 
 
 @dataclass(repr=False, eq=False)
@@ -109,14 +109,14 @@ class MarginLVQ(CategoryLVQ):
 class Epoch:
     """The optimisation loop of Figure 2, on one window."""
 
-    def __init__(self, model: CategoryLVQ, origins: NDArray[np.int64], random: np.random.Generator) -> None:
-        self.model, self.origins, self.random = model, origins, random
+    def __init__(self, model: CategoryLVQ, random: np.random.Generator) -> None:
+        self.model, self.random = model, random
         self.views, self.targets = model.window_views_, model.window_targets_.T.copy()
         self.columns, self.active = np.ascontiguousarray(self.views.T), self.views > 0
         self.weights, self.tested = model.feature_scores(), model.selected_.copy()
         self.features = [np.flatnonzero(selected) for selected in model.selected_]
         positive, negative = self.targets > 0, self.targets < 0
-        self.present = np.flatnonzero(positive.any(1) | (model.revise_absent & (model.signs_ > 0).any(1))).tolist()
+        self.present = np.flatnonzero(positive.any(1) | (model.interactive & (model.signs_ > 0).any(1))).tolist()
         kinds = (positive, negative) if model.balanced else (positive | negative,)
         self.shares = np.mean([kind / np.maximum(kind.sum(1, keepdims=True), 1) for kind in kinds], 0)
         # Ties between features go to the one seen in more positives, then to the more active one.
@@ -136,6 +136,8 @@ class Epoch:
             # Moving nodes can undo each gain, so the paper's own stop is needed too.
             unsettled = [c for c in margins if fruitless[c] < model.patience and not self.tested[c].all()]
             self._adapt_nodes(unsettled)
+        for category in range(len(self.targets)) if model.interactive else ():
+            self._insist(category)
         for category, features in enumerate(self.features):
             model.selected_[category, features] = True
 
@@ -144,9 +146,30 @@ class Epoch:
         feature = ranking[self.weights[category, ranking].argmax()]
         self.features[category], self.tested[category, feature] = np.union1d(self.features[category], [feature]), True
         positives = np.flatnonzero(self.targets[category] > 0)
-        signs = np.zeros((len(self.targets), 1), np.int8)
-        signs[category] = 1
-        self._add_nodes([positives[self.columns[feature, positives].argmax()]], signs)
+        self._add_node(positives[self.columns[feature, positives].argmax()], category)
+
+    def _insist(self, category: int) -> None:
+        """Give each view that is still answered wrongly a node, and a feature if another node looks just like it."""
+        model, targets = self.model, self.targets[category]
+        if (targets < 0).any() and not (model.signs_[category] < 0).any():  # kept for when a positive comes
+            self._add_node(int(targets.argmin()), category)
+        hopeless = np.zeros(len(targets), bool)
+        while (
+            self._two_signs(category)
+            and (wrong := (self._margins(category) + targets * model.shift <= 0) & (targets != 0) & ~hopeless).any()
+        ):
+            view = int(wrong.argmax())
+            gaps = np.abs(model.nodes_[model.signs_[category] == -targets[view]] - self.views[view])
+            nearest = gaps[gaps[:, self.features[category]].sum(1).argmin()]
+            if nearest[self.features[category]].sum() > 1e-3 * nearest.max():
+                self._add_node(view, category)
+            elif nearest.max() > 0:
+                self.features[category] = np.append(self.features[category], nearest.argmax())
+                continue
+            hopeless[view] = self._margins(category)[view] + targets[view] * model.shift <= 0
+
+    def _add_node(self, view: int, category: int) -> None:
+        self._add_nodes([view], self.targets[:, [view]] * (np.arange(len(self.targets)) == category)[:, None])
 
     def _adapt_nodes(self, categories: list[int]) -> None:
         model, order = self.model, self.random.permutation(len(self.views))
@@ -204,10 +227,10 @@ class Epoch:
         model.nodes_ = np.concatenate([model.nodes_, self.views[views]])
         model.signs_ = np.ascontiguousarray(np.concatenate([model.signs_, signs], 1))
         model.wins_ = np.concatenate([model.wins_, np.zeros(len(views), np.int64)])
-        model.origins_ = np.concatenate([model.origins_, self.origins[views]])
+        model.origins_ = np.concatenate([model.origins_, model.window_keys_[views]])
 
     def _two_signs(self, category: int) -> bool:
-        return bool(self.model.signs_[category].min() < 0)
+        return bool(self.model.signs_[category].min(initial=0) < 0 < self.model.signs_[category].max())
 
     def _margins(self, c: int) -> Scores:
         return self.targets[c] * confidence(

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ...memory import InputError
 from ...memory.files import damaged, require_format, write_atomically
+from ...memory.records import digest_of
 
 FORMAT = 1
 Views = NDArray[np.float32]
@@ -59,16 +60,21 @@ class CategoryLearner(BaseEstimator):
             self.partial_fit(views[owners == owner], labels[owners == owner], categories)
         return self
 
-    def partial_fit(self, X: ArrayLike, Y: ArrayLike, categories: Sequence[str] = ()) -> Self:
-        """Learn one more object from its views. `categories` names the columns, which may be new or only some."""
+    def partial_fit(
+        self, X: ArrayLike, Y: ArrayLike, categories: Sequence[str] = (), keys: ArrayLike | None = None
+    ) -> Self:
+        """Learn one more object from its views. `categories` names the columns, which may be new or only some.
+
+        New labels for a view replace its old ones. A view is known again by its integer key, or else by its values.
+        """
         views, labels = self._views(X), self._labels(Y)
         names = [str(name) for name in (categories if len(categories) else range(labels.shape[1]))]
         if labels.shape != (len(views), len(set(names))) or len(names) != labels.shape[1]:
             raise InputError("the labels need a row for each view, and a column for each of the distinct categories")
         if not hasattr(self, "categories_"):
             self._begin(views.shape[1])
-        if not len(categories) and len(names) <= len(self.categories_):
-            names = self.categories_[: len(names)]
+        if not len(categories):
+            names[: len(self.categories_)] = self.categories_[: len(names)]
         given, self.zero_is_unknown_ = as_targets(labels, self.zero_is_unknown_)
         if added := [name for name in names if name not in self.categories_]:
             self.categories_ += added
@@ -77,7 +83,8 @@ class CategoryLearner(BaseEstimator):
         targets = np.zeros((len(views), len(self.categories_)), np.int8)
         targets[:, [self.categories_.index(name) for name in names]] = given
         if (known := targets.any(1)).any():
-            self._slide_window(views[known], targets[known])
+            keys = [digest_of(view.tobytes()) for view in views] if keys is None else keys
+            self._slide_window(views[known], targets[known], np.asarray(keys, np.int64)[known])
             self._learn(int(known.sum()), np.random.default_rng([self.seed, self.objects_seen_]))
         return self
 
@@ -144,7 +151,9 @@ class CategoryLearner(BaseEstimator):
 
     def _labels(self, Y: Any) -> NDArray[np.float64]:
         given = np.asarray(Y.toarray() if issparse(Y) else Y)
-        labels = (np.where(given, 1.0, -1.0) if given.dtype == bool else given.astype(float)).reshape(len(given), -1)
+        labels = given.astype(float).reshape(len(given), -1)
+        if given.dtype == bool and getattr(self, "zero_is_unknown_", None):
+            return 2 * labels - 1
         if not np.isin(labels[~np.isnan(labels)], (-1, 0, 1)).all():
             raise InputError("labels must be 1, 0, -1 or NaN, with a column for each category")
         return labels
@@ -154,17 +163,18 @@ class CategoryLearner(BaseEstimator):
         self.zero_is_unknown_ = None
         self.objects_seen_ = 0
         self.window_views_, self.window_targets_ = np.empty((0, features), np.float32), np.empty((0, 0), np.int8)
-        self.window_objects_ = np.empty(0, np.int64)
+        self.window_objects_, self.window_keys_ = np.empty((2, 0), np.int64)
 
-    def _slide_window(self, views: Views, targets: Targets) -> None:
+    def _slide_window(self, views: Views, targets: Targets, keys: NDArray[np.int64]) -> None:
         """A view that is shown again keeps, of its earlier labels, only those that are not given anew."""
         self.objects_seen_ += 1
         kept = self.window_objects_ > self.objects_seen_ - self.window
         old_views, old_targets = self.window_views_[kept], self.window_targets_[kept]
-        position = {view.tobytes(): at for at, view in enumerate(views)}
-        for view, labels in zip(old_views, old_targets, strict=True):
-            if (again := position.get(view.tobytes())) is not None:
-                labels[targets[again] != 0] = 0
+        position = {key: at for at, key in enumerate(keys.tolist())}
+        for key, labels in zip(self.window_keys_[kept].tolist(), old_targets, strict=True):
+            if key in position:
+                labels[targets[position[key]] != 0] = 0
+        self.window_keys_ = np.append(self.window_keys_[kept], keys)
         self.window_views_, self.window_targets_ = np.vstack([old_views, views]), np.vstack([old_targets, targets])
         self.window_objects_ = np.append(self.window_objects_[kept], [self.objects_seen_] * len(views))
 

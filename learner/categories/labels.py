@@ -28,6 +28,7 @@ class Labelled:
     categories: list[str]
     labels: NDArray[np.float64]
     zero_is_unknown: bool | None = None
+    note: str = ""
 
 
 def category_name(typed: str) -> str:
@@ -37,7 +38,7 @@ def category_name(typed: str) -> str:
 def read_labels(path: Path, zero_is_unknown: bool | None = None) -> Labelled:
     """Without an `object` column, an object is the views in one folder that have the same positive labels."""
     table = read_table(path)
-    image, owner = table.column(IMAGE_HEADINGS), table.column(("object", "objectid", "group"))
+    image, owner = table.column(IMAGE_HEADINGS), table.column(("object", "objectid"))
     columns = [at for at, heading in enumerate(table.header) if heading and at not in (image, owner)]
     categories = [category_name(table.header[at]) for at in columns]
     if repeated := [name for name, count in Counter(categories).items() if count > 1]:
@@ -56,7 +57,8 @@ def read_labels(path: Path, zero_is_unknown: bool | None = None) -> Labelled:
                 words[row, column] = WORDS[cell]
             else:
                 raise InputError(
-                    f"{path}, line {line}, column {table.header[at]!r}: {cells[at]!r} is not 1, 0, -1, yes, no or blank"
+                    f"{path}, line {line}, column {table.header[at]!r}: {cells[at]!r} is not 1, 0, -1, yes, no or "
+                    "blank. Remove any column that is not a category"
                 )
     try:
         targets, zero_is_unknown = as_targets(numbers, zero_is_unknown)
@@ -69,14 +71,22 @@ def read_labels(path: Path, zero_is_unknown: bool | None = None) -> Labelled:
         category_name(cells[owner]) if owner is not None and cells[owner] else f"{Path(file).parent} {known > 0}"
         for cells, file, known in zip(table.rows.values(), files, labels, strict=True)
     ]
-    return Labelled(names, files, objects, categories, labels, zero_is_unknown)
+    first: dict[str, int] = {}
+    for row, (file, line) in enumerate(zip(files, table.rows, strict=True)):
+        if (labels[first.setdefault(file, row)] * labels[row] < 0).any():
+            raise InputError(f"{path}, line {line}: {names[row]!r} has the opposite label in an earlier row")
+    doubtful = zero_is_unknown and (numbers == 0).any() and not (labels < 0).any()
+    note = "0 is read as unknown, as the first table had -1 for no." if doubtful else ""
+    return Labelled(names, files, objects, categories, labels, zero_is_unknown, note)
 
 
 def stated(files: list[str], text: str) -> Labelled:
     """Views of one object, of which all the same is known."""
     said: dict[str, int] = {}
     for part in filter(None, map(category_name, re.split("[,;]", text))):
-        name = re.sub(r"^(not |no |-|!) ?", "", part)
+        name = re.sub(r"^(not an? |not[ _-]|no |-|!) ?", "", part)
+        if "not" in name.split():
+            raise InputError(f"can't tell what {part!r} denies: put a comma before each 'not'")
         if said.setdefault(name, sign := 1 if name == part else -1) != sign:
             raise InputError(f"the labels say both {name!r} and 'not {name}'")
     if not said or "" in said:

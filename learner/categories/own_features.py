@@ -24,6 +24,11 @@ class TableFeatures:
         columns = [at for at, heading in enumerate(table.header) if heading and at != image]
         self.path, self.names = path, [table.header[at] for at in columns]
         self.rows: dict[str, Views] = {}
+        commas = [row[at] for row in table.rows.values() for at in columns if "," in row[at]]
+        if commas and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in commas):
+            raise InputError(
+                f"{path}: the comma in {commas[0]!r} could mark decimals or thousands: write points or none"
+            )
         for line, cells in table.rows.items():
             row = np.array([_number(cells[at]) for at in columns], np.float32)
             for at in np.array(columns)[~np.isfinite(row)]:
@@ -43,8 +48,7 @@ class TableFeatures:
 
 
 def _number(cell: str) -> float:
-    """A comma is a decimal one, unless it could be grouping thousands."""
     try:
-        return float(cell if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) else cell.replace(",", "."))
+        return float(cell.replace(",", "."))
     except ValueError:
         return np.nan

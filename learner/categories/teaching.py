@@ -9,6 +9,7 @@ import numpy as np
 
 from ...memory import InputError
 from ...memory.errors import name_some
+from ...memory.records import digest_of
 from .clvq import CategoryLVQ, MarginLVQ
 from .estimator import Views
 from .labels import Labelled, read_labels
@@ -41,9 +42,11 @@ def read_pair(train: Path, test: Path) -> tuple[Labelled, Labelled]:
         {Path(file).resolve() for file in training.files} & {Path(file).resolve() for file in testing.files}
     ):
         raise InputError(f"these images are in both tables: {name_some(map(str, both), 3)}")
+    if not (training.labels > 0).any():
+        raise InputError(f"{train} has no yes for any category")
     labels = testing.labels[:, [testing.categories.index(name) for name in training.categories]]
     if not ((labels > 0).any(0) & (labels < 0).any(0)).any():
-        raise InputError(f"no category in {test} has both a yes and a no, so none can be scored")
+        raise InputError(f"no category in {test} has both a yes and a no, so none can be scored. {testing.note}")
     return training, replace(testing, categories=training.categories, labels=labels)
 
 
@@ -52,8 +55,7 @@ class Pupil:
 
     def __init__(self, path: Path, features: str | None = None, backbone: str | None = None) -> None:
         self.path, self.is_new = path, not path.exists()
-        # A correction is often a lone 'not car', with no car in sight.
-        learner = MarginLVQ(revise_absent=True, least_gain=0.001) if self.is_new else CategoryLVQ.load(path)
+        learner = MarginLVQ(interactive=True) if self.is_new else CategoryLVQ.load(path)
         saved = getattr(learner, "extras", {})
         if not isinstance(learner, CategoryLVQ) or not (self.is_new or "features" in saved):
             raise InputError(f"{path} was not made by 'amu categories teach'")
@@ -72,8 +74,16 @@ class Pupil:
     def teach(self, lesson: Labelled, views: Views) -> None:
         """Learns the lesson's objects in turn, and saves. The caller holds the model's lock."""
         owners = np.array(lesson.objects)
+        # A network's last digits depend on the batch, so a view is known again by its file.
+        contents = (
+            map(np.ndarray.tobytes, views)
+            if self.features.kind == "table"
+            else map(Path.read_bytes, map(Path, lesson.files))
+        )
+        keys = np.array([*map(digest_of, contents)])
         for name in dict.fromkeys(lesson.objects):
-            self.learner.partial_fit(views[owners == name], lesson.labels[owners == name], lesson.categories)
+            own = owners == name
+            self.learner.partial_fit(views[own], lesson.labels[own], lesson.categories, keys[own])
         if lesson.zero_is_unknown is not None:
             self.zero_is_unknown = lesson.zero_is_unknown
         arrays = getattr(self.features, "arrays", {})
