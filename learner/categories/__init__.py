@@ -5,8 +5,7 @@ from .baselines import IncrementalSVM, Perceptron
 from .clvq import CategoryLVQ, MarginLVQ
 from .estimator import CategoryLearner
 
-LEARNERS: dict[str, type[CategoryLearner]] = dict(
-    zip(CATEGORY_LEARNERS, (CategoryLVQ, MarginLVQ, Perceptron, IncrementalSVM), strict=True)
-)
+_CLASSES: list[type[CategoryLearner]] = [CategoryLVQ, MarginLVQ, Perceptron, IncrementalSVM]
+LEARNERS = dict(zip(CATEGORY_LEARNERS, _CLASSES, strict=True))
 
 __all__ = ["LEARNERS", "CategoryLVQ", "CategoryLearner", "IncrementalSVM", "MarginLVQ", "Perceptron"]
