@@ -9,6 +9,7 @@ from sklearn.svm import SVC
 
 from amu.evaluation.categories import accuracies
 from amu.learner.categories import LEARNERS, CategoryLearner, CategoryLVQ, IncrementalSVM, MarginLVQ, Perceptron
+from amu.learner.categories.as_classifier import classify
 from amu.learner.categories.kernels import adapt, confidence
 from amu.memory import InputError
 
@@ -139,3 +140,9 @@ def test_balanced_accuracy_is_scikit_learns_on_the_known_labels():
     labels, yes = random.choice([1, -1, -1, np.nan], (50, 1)), random.random((50, 1)) < 0.5
     known = ~np.isnan(labels)
     assert accuracies(yes, labels)[0] == pytest.approx([100 * balanced_accuracy_score(labels[known] > 0, yes[known])])
+
+
+def test_a_class_that_cannot_be_told_apart_does_not_win_every_image():
+    # The third class is a copy of the first two, so no negative node gains it anything.
+    exemplars = np.tile(np.repeat(np.eye(2, dtype=np.float32), 5, axis=0), (2, 1))
+    assert classify("clvq", exemplars, [5, 5, 10], exemplars[[0, 5]] * 0.9, seed=0).tolist() == [0, 1]
