@@ -27,13 +27,17 @@ def read_plug_in(name: str, code: dict[str, str]) -> str:
     """Add the file's text to `code`. Returns the part's name without the folder, which may differ between attempts."""
     file, _, part = name.rpartition(":")
     path = Path(file).expanduser()
-    if code.setdefault(path.name, text := read_text(path)) != text:
-        raise InputError(f"two different files are called {path.name}: rename one")
+    add_file(code, path.name, text := read_text(path))
     # Changes to another file could not be noticed, and workers would not have it.
     for module in re.findall(r"^\s*(?:from|import) +(\w+)", text, re.MULTILINE):
         if (path.parent / f"{module}.py").is_file() and module not in (path.stem, *sys.stdlib_module_names):
             raise InputError(f"{path.name} imports {module}.py beside it: put all your code in one file, or install it")
     return f"{path.name}:{part}"
+
+
+def add_file(code: dict[str, str], file: str, text: str) -> None:
+    if code.setdefault(file, text) != text:
+        raise InputError(f"two different files are called {file}: rename one")
 
 
 def load_plug_in(name: str, code: Mapping[str, str]) -> Any:
@@ -47,6 +51,10 @@ def load_plug_in(name: str, code: Mapping[str, str]) -> Any:
 
 def digests(code: Mapping[str, str]) -> dict[str, str]:
     return {file: hashlib.sha256(text.encode()).hexdigest()[:16] for file, text in code.items()}
+
+
+def changed_files(earlier_digests: Mapping[str, str], code: Mapping[str, str]) -> list[str]:
+    return [file for file, digest in digests(code).items() if earlier_digests.get(file, digest) != digest]
 
 
 def parameters_for(part: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from .class_order import divide_into_tasks
 from .data import Data
 from .folder import Manifest, RunFolder
 from .plan import Plan, make_plan
-from .plugins import digests
+from .plugins import changed_files, digests
 from .progress import Observer
 from .settings import PLACE, Settings, flag
 
@@ -82,7 +82,7 @@ def require_sound(plans: Sequence[Plan], parameters: Iterable[str]) -> None:
 
 
 def _code_difference(before: Mapping[str, str], code: Mapping[str, str]) -> str:
-    return "; ".join(f"{file} has changed" for file, now in digests(code).items() if before.get(file, now) != now)
+    return "; ".join(f"{file} has changed" for file in changed_files(before, code))
 
 
 def _settings_difference(manifest: Manifest, plan: Plan) -> str:

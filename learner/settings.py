@@ -13,6 +13,7 @@ from .plugins import is_plug_in
 from .recipes import RECIPES
 
 PLACE = {"address", "device", "in_process"}  # where a run executes may change between attempts
+SWAP_SETTINGS = {"threshold", "access_limit", "sample_budget", "strategy"}
 
 
 class Settings(BaseModel):
@@ -152,7 +153,7 @@ class Settings(BaseModel):
         """The settings that have no effect, given the others. The method's own update must have been filled in."""
         idle = set()
         if self.update == "none":
-            idle |= {"threshold", "access_limit", "sample_budget", "strategy"}
+            idle |= SWAP_SETTINGS
         if 0 in (self.access_limit, self.sample_budget):
             idle.add("strategy")
         if self.total_exemplars is not None:

@@ -13,10 +13,10 @@ from ..memory import InputError
 from .catalogue import METHODS
 from .folder import RunFolder
 from .plan import Plan
-from .settings import PLACE
+from .settings import PLACE, SWAP_SETTINGS
 
 # These reach training only through the incoming state, or through what the key has in their place.
-NOT_IN_KEY = PLACE - {"device"} | {"threshold", "access_limit", "sample_budget", "strategy", "recipe", "threads"}
+NOT_IN_KEY = PLACE - {"device"} | SWAP_SETTINGS | {"recipe", "threads"}
 NOT_IN_KEY |= {"tasks", "first_task", "class_order", "epochs", "first_epochs", "params", "compare"}
 NOT_IN_FIRST_KEY = {"update", "exemplars", "total_exemplars"}
 

@@ -19,7 +19,7 @@ from ..memory.errors import name_some
 from ..memory.files import write_atomically
 from .folder import RunFolder
 from .out_folder import Origin, OutFolder
-from .plugins import digests
+from .plugins import changed_files, digests
 
 LONGEST_NAME = 150
 FIGURE_LIST = "figures/.written"
@@ -89,7 +89,7 @@ class SweepFolder(OutFolder[SweepManifest]):
 
     def admit_code(self, manifest: SweepManifest, code: dict[str, str]) -> None:
         """A user's file may change until a point has finished with it. Unfinished ones then start over."""
-        changed = [file for file, digest in digests(code).items() if manifest.code.get(file, digest) != digest]
+        changed = changed_files(manifest.code, code)
         outdated = [entry for entry in manifest.points if any(map(entry.uses, changed))]
         if finished := [f"runs/{entry.name}" for entry in outdated if self.is_finished(entry)]:
             raise InputError(

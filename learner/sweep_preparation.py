@@ -9,16 +9,16 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from ..memory import InputError
 from ..memory.index import fingerprint
 from .catalogue import BUILT_IN
 from .class_order import divide_into_tasks
 from .data import Data
 from .grid import PARAMS, flatten
 from .plan import Plan, make_plan
+from .plugins import add_file
 from .preparation import Job, new_manifest, require_sound
 from .progress import Observer
-from .settings import PLACE, Settings
+from .settings import PLACE, SWAP_SETTINGS, Settings
 from .sweep_folder import Entry, SweepFolder, SweepManifest, identity
 
 
@@ -95,7 +95,7 @@ def prepare_sweep(
 
 def _without_idle(plan: Plan) -> Plan:
     """So that a point has the same rules whichever of its equals the grid names first."""
-    idle = plan.settings.idle() & {"threshold", "access_limit", "sample_budget", "strategy"}
+    idle = plan.settings.idle() & SWAP_SETTINGS
     defaults = {name: Settings.model_fields[name].default for name in idle}
     return replace(plan, settings=plan.settings.model_copy(update=defaults))
 
@@ -120,6 +120,5 @@ def _code(plans: list[Plan]) -> dict[str, str]:
     code: dict[str, str] = {}
     for plan in plans:
         for file, text in plan.code.items():
-            if code.setdefault(file, text) != text:
-                raise InputError(f"two different files are called {file}: rename one")
+            add_file(code, file, text)
     return code

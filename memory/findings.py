@@ -50,10 +50,8 @@ def _alike(classes: Iterable[str], arrived: Iterable[str]) -> list[str]:
 def _divided_groups(source: Source, classes: Mapping[str, ClassIndex]) -> list[str]:
     homes = defaultdict(set)
     for index in classes.values():
-        if groups := index.groups():
-            for split in SPLITS:
-                for image in groups.keys() & index.ids(split).tolist():
-                    homes[groups[image]].add(split)
+        for group, split in index.group_splits():
+            homes[group].add(split)
     items = (item for items in source.classes.values() for item in items)
     return list({item.group: item.origin for item in items if len(homes[item.group]) > 1}.values())
 

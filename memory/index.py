@@ -45,6 +45,12 @@ class ClassIndex:
     def groups(self) -> dict[int, int]:
         return dict(zip(self.grouped[::2].tolist(), self.grouped[1::2].tolist(), strict=True))
 
+    def group_splits(self) -> list[tuple[int, Split]]:
+        """The group and the split of each image that has a group, training images first."""
+        if not (groups := self.groups()):
+            return []
+        return [(groups[image], split) for split in SPLITS for image in self.ids(split).tolist() if image in groups]
+
     def divide(self, validation: float | None) -> tuple[Ids, Ids]:
         """The training ids, divided into those to train on and a share to validate on.
 

@@ -12,13 +12,7 @@ HOLD_OUT_SHARE = 0.2
 
 def stored_groups(classes: Mapping[str, ClassIndex]) -> dict[int, Split]:
     """A group belongs to the store, not to a class: one patient may have images under several labels."""
-    splits: dict[int, Split] = {}
-    for index in classes.values():
-        if groups := index.groups():
-            splits |= {
-                groups[image]: split for split in SPLITS for image in index.ids(split).tolist() if image in groups
-            }
-    return splits
+    return {group: split for index in classes.values() for group, split in index.group_splits()}
 
 
 def anchor_groups(source: Source) -> set[int]:

@@ -22,7 +22,8 @@ def classify(name: str, exemplars: Views, counts: list[int], features: Views, se
     learner = LEARNERS[name]().set_params(seed=seed)
     if "balanced" in learner.get_params():  # among many classes, plain accuracy gains nothing from finding one
         learner.set_params(balanced=True)
-    learner.fit(sparse(exemplars[kept]), labels[kept, None] == np.arange(len(counts)))
+    training = sparse(exemplars[kept])
+    learner.fit(training, labels[kept, None] == np.arange(len(counts)))
     # A category that found no use for a negative node says yes to everything, and would win every image.
-    undecided = np.ptp(learner.decision_function(sparse(exemplars[kept])), axis=0) == 0
+    undecided = np.ptp(learner.decision_function(training), axis=0) == 0
     return np.where(undecided, -np.inf, learner.decision_function(sparse(features))).argmax(1)
