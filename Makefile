@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := cli cluster evaluation learner memory
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint wheel
 
 install: .venv/.installed
 
@@ -17,6 +17,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+wheel: install
+	$(BIN)/python -m pip wheel --no-deps --wheel-dir dist .
 
 # mypy and import-linter need the packages under a folder named amu.
 lint: install

@@ -15,6 +15,7 @@ from typing import Any
 
 import psutil
 
+from amu.evaluation.results import INCIDENTAL
 from amu.learner.folder import RunFolder
 
 SAMPLE_SECONDS = 5  # reading memory maps takes time from the run
@@ -60,7 +61,7 @@ def main() -> None:
     measure("resumed", arguments["resumed"])
 
     results = [found for folder in folders.values() if (found := RunFolder(folder).read_results())]
-    tasks = [[task.model_dump(exclude={"train_seconds", "shared"}) for task in found.tasks] for found in results]
+    tasks = [[task.model_dump(exclude=INCIDENTAL) for task in found.tasks] for found in results]
     print("Same losses, swaps and accuracies:", tasks[0] == tasks[1] == tasks[2])
     print("Average incremental accuracy:", results[1].average_accuracy)
 

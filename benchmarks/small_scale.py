@@ -23,6 +23,7 @@ import numpy as np
 
 from amu.cluster import sweep
 from amu.evaluation.comparison import Point
+from amu.evaluation.results import INCIDENTAL
 from amu.learner.folder import RunFolder
 from amu.learner.plan import allowed_cores
 from amu.learner.settings import Settings, flag
@@ -76,7 +77,7 @@ def sharing(store: Path, out: Path) -> None:
         with Memory(store) as memory:
             ledger = [memory.usage(run_id, task) for task in range(len(results.tasks))]
             ledger.append(memory.stats()["runs"][run_id]["denials"])
-        return [task.model_dump(exclude={"train_seconds", "shared"}) for task in results.tasks] + ledger
+        return [task.model_dump(exclude=INCIDENTAL) for task in results.tasks] + ledger
 
     points = [dict(zip(QUOTAS, values, strict=True)) for values in itertools.product(*QUOTAS.values())]
     grid = [f"--grid={name}={','.join(map(str, values))}" for name, values in QUOTAS.items()]

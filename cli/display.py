@@ -51,7 +51,7 @@ class Display(Terminal):
         if compared := [f"{kind} {result.accuracy[kind]:.1f}%" for kind in self._plan.compared]:
             self._say(f"{'':7}on the same features: {', '.join(compared)}")
         for outcome, names in ("swapped", result.swapped), ("denied by the quota", result.denied):
-            if names:
+            if names and not self._plan.streams(task):
                 recall = {name: f" (recall {value:.2f})" for name, value in result.check_recall.items()}
                 worst = ", ".join(f"{name!r}{recall.get(name, '')}" for name in names[:MOST_NAMED])
                 rest = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""

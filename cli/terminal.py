@@ -36,6 +36,9 @@ class Terminal(Observer):
         if not self._progress.disable:
             self._progress.stop()
 
+    def notice(self, text: str) -> None:
+        self._say(text)
+
     def ingesting(self, images: int) -> None:
         self.begin(f"Reading {images:,} files", images)
 

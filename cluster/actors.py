@@ -3,9 +3,11 @@
 import gc
 import importlib
 import os
+import socket
 import time
 from collections import Counter
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,7 +18,7 @@ from ..evaluation.categories import History, Trial, follow_protocol
 from ..evaluation.metrics import Labels
 from ..learner.loop import Assignment
 from ..learner.plan import Plan
-from ..memory import Memory
+from ..memory import InputError, Memory
 from ..memory.allocator import keep_freed_memory
 from ..memory.ledger import Spent
 from ..memory.records import Pixels
@@ -32,6 +34,9 @@ class Actor:
     def gpus(self) -> list[str]:
         """The GPUs that Ray gave to this actor."""
         return [str(gpu) for gpu in ray.get_gpu_ids()]
+
+    def node(self) -> str:
+        return ray.get_runtime_context().get_node_id()
 
 
 class MemoryActor(Actor, Memory):
@@ -58,9 +63,11 @@ class MemoryActor(Actor, Memory):
 class ComputingActor(Actor):
     """Serves any run that has its memory, so that a sweep's points can take turns on it."""
 
-    def start(self, memory: Any, borrowed_gpus: list[str]) -> None:
+    def start(self, memory: Any, borrowed_gpus: list[str], drivers_version: str) -> None:
         """Apart from the constructor, whose errors reach the driver only as a dead actor."""
         restore_home()
+        if (here := version("amu-continual")) != drivers_version:
+            raise InputError(f"{socket.gethostname()} has AMU {here}: install {drivers_version} on every node")
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus() or borrowed_gpus)
         self._memory = cast(Memory, Remote(memory))
         importlib.import_module("..learner.in_process", __package__)  # loads torch while the others do

@@ -4,13 +4,16 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from textwrap import shorten
 from typing import Any, NoReturn
 
 import ray
-from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..memory import InputError
 
+MOST_RESTARTS = 20
 ONE_PROCESS = "a connection to a server belongs to one process: draw in the main one, or use Memory(store) in workers"
 
 
@@ -38,11 +41,26 @@ def explained() -> Iterator[None]:
     try:
         yield
     except RayTaskError as error:
-        raise error.cause from error
+        with explained():  # a call also fails if its arguments were on a lost node
+            raise error.cause from error
     except OutOfMemoryError as error:
         raise WorkerLost("a worker was stopped because the machine ran out of memory") from error
-    except RayActorError as error:
-        raise WorkerLost(f"a worker died: {str(error).strip().splitlines()[-1]}") from error
+    except RayError as error:
+        raise WorkerLost(f"a worker died ({shorten(str(error).strip().splitlines()[-1], 160)})") from error
+
+
+def on_node(node: str) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node, soft=False)
+
+
+def lasting_here() -> dict[str, Any]:
+    """The options of a light actor on this node, which Ray restarts, and any call to which may be repeated."""
+    return {
+        "num_cpus": 0,  # so that it starts even when all are held
+        "scheduling_strategy": on_node(ray.get_runtime_context().get_node_id()),
+        "max_restarts": MOST_RESTARTS,
+        "max_task_retries": -1,
+    }
 
 
 class Remote:

@@ -78,9 +78,9 @@ def _on_actors(jobs: list[tuple[Any, int]], trial: Trial) -> Iterator[History]:
 
     from .actors import EvaluatorActor
     from .calls import explained
-    from .team import create
 
     count = max(1, min(len(jobs), int(ray.available_resources().get("CPU", 0))))
-    pool, shared = ActorPool([create(EvaluatorActor, num_cpus=1) for _ in range(count)]), ray.put(trial)
+    actor = ray.remote(EvaluatorActor).options(num_cpus=1)
+    pool, shared = ActorPool([actor.remote() for _ in range(count)]), ray.put(trial)
     with explained():
         yield from pool.map(lambda actor, job: actor.follow_protocol.remote(job[0], shared, job[1]), jobs)

@@ -8,15 +8,15 @@ from ..evaluation import Results
 from ..learner.data import Data
 from ..learner.folder import RunFolder
 from ..learner.loop import Workers, learn_tasks, take_stock
-from ..learner.plan import allowed_cores
 from ..learner.preparation import prepare
 from ..learner.progress import Observer
 from ..learner.settings import Settings
 from ..learner.sharing import SharedWork
 from ..memory.sources import NAMED
 from .joining import joined
-from .places import Places
+from .places import Node, Places, most_cores, this_machine
 from .private_ray import private_ray
+from .submitted import situated
 
 
 def run(
@@ -28,38 +28,41 @@ def run(
     observer: Observer | None = None,
 ) -> Results:
     """Learn `data` task by task, or resume doing so, with checkpoints, results and report in `out`."""
-    settings, observer = settings or Settings.checked({}), observer or Observer()
-    folder = RunFolder(Path(out))
-    with opened(data, folder.path, settings.address) as (found, cores), folder.locked():
-        job = prepare(found, folder, settings, cores, fresh, observer)
+    observer = observer or Observer()
+    data, out, settings = situated(data, out, settings or Settings.checked({}), observer.notice)
+    folder = RunFolder(out)
+    with opened(data, out, settings, observer) as (found, nodes), folder.locked():
+        job = prepare(found, folder, settings, most_cores(nodes), fresh, observer)
         results = take_stock(job, observer)
         if not results.complete:
-            with hired(job.store, settings, Places(job.plan.threads, settings.device != "cpu")) as workers:
+            with hired(job.store, settings, places_for(settings, job.plan.threads), observer) as workers:
                 learn_tasks(job, results, workers, observer, SharedWork())
         folder.write_report(results)
         return results
 
 
-@contextmanager
-def opened(data: Path | str, out: Path, address: str | None) -> Iterator[tuple[Data, int]]:
-    """The data, from its server if the cluster has one, and the most cores that a learner can get."""
-    if not address:
-        yield Data.open(data, out), allowed_cores()
-        return
-    with joined(Path(data), address):
-        import ray
+def places_for(settings: Settings, threads: int, runs: int = 1, per_gpu: int = 1) -> Places:
+    return Places(threads, settings.device, runs, per_gpu, on_cluster=bool(settings.address))
 
+
+@contextmanager
+def opened(data: Path | str, out: Path, settings: Settings, observer: Observer) -> Iterator[tuple[Data, list[Node]]]:
+    """The data, from its server if the cluster has one, and the nodes that could take a learner."""
+    if not settings.address:
+        yield Data.open(data, out), [this_machine()]
+        return
+    with joined(Path(data), settings.address):
         from .calls import Remote
+        from .capacity import await_nodes, nodes_with
         from .server import find_server
 
         server = None if data in NAMED else find_server(Path(data))
         found = Data.of_store(Path(data), Remote(server).classes()) if server else Data.open(data, out)
-        cores = max(int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"])
-        yield found, cores or allowed_cores()
+        yield found, await_nodes(places_for(settings, settings.threads or 1).demand(nodes_with({})), observer.notice)
 
 
 @contextmanager
-def hired(store: Path, settings: Settings, places: Places) -> Iterator[Workers]:
+def hired(store: Path, settings: Settings, places: Places, observer: Observer) -> Iterator[Workers]:
     """Workers in this process, on the cluster that `opened` joined, or on a private Ray."""
     if settings.in_process:
         from ..learner.in_process import LocalWorkers
@@ -67,9 +70,10 @@ def hired(store: Path, settings: Settings, places: Places) -> Iterator[Workers]:
         with closing(LocalWorkers(store)) as workers:
             yield workers
         return
-    with nullcontext() if settings.address else private_ray(allowed_cores()):
+    with nullcontext() if settings.address else private_ray(int(this_machine()["CPU"])):
         from .pool import Pool
         from .server import find_server, start_memory
 
-        with closing(Pool(find_server(store) or start_memory(store), places)) as pool:
+        with closing(Pool(find_server(store) or start_memory(store), places, observer.notice)) as pool:
+            pool.await_first_team()
             yield pool

@@ -4,14 +4,12 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..memory import Memory
 from .actors import MemoryActor
-from .calls import Remote
+from .calls import Remote, lasting_here
 
 NAMESPACE = "amu"
-MOST_RESTARTS = 20
 
 
 def find_server(store: Path) -> Any:
@@ -25,18 +23,8 @@ def find_server(store: Path) -> Any:
 def start_memory(store: Path, *, named: bool = False) -> Any:
     """On this node, which has the store."""
     Memory(store).close()  # an error in an actor's constructor would arrive only as its death
-    lasting = {"name": _name(store), "namespace": NAMESPACE, "lifetime": "detached", "get_if_exists": True}
-    actor = (
-        ray.remote(MemoryActor)
-        .options(
-            num_cpus=0,  # so that it starts even when all are held
-            scheduling_strategy=NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False),
-            max_restarts=MOST_RESTARTS,
-            max_task_retries=-1,  # every call may be repeated, and none is charged twice
-            **(lasting if named else {}),
-        )
-        .remote(store.resolve())
-    )
+    shared = {"name": _name(store), "namespace": NAMESPACE, "lifetime": "detached", "get_if_exists": True}
+    actor = ray.remote(MemoryActor).options(**lasting_here(), **(shared if named else {})).remote(store.resolve())
     if named:
         Remote(actor).gpus()
     return actor

@@ -9,12 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from ..evaluation.comparison import Comparison
 from ..learner.grid import as_grid, expand
 from ..learner.loop import Workers, learn_tasks, take_stock
-from ..learner.plan import MOST_DEFAULT_THREADS, Plan
+from ..learner.plan import Plan
 from ..learner.plugins import explain_failure
 from ..learner.progress import Observer, SweepObserver
 from ..learner.settings import Settings
@@ -23,12 +21,12 @@ from ..learner.sweep_folder import Entry, SweepFolder
 from ..learner.sweep_preparation import Sweep, prepare_sweep
 from ..memory import InputError
 from ..memory.errors import CannotResume
-from .job import hired, opened
-from .places import Places
+from .job import hired, opened, places_for
+from .places import most_cores
+from .submitted import situated
 
 # More runs than learners are under way, as some are waiting for another's training.
 RUNS_PER_LEARNER = 6
-RAYS_SHARE_OF_MEMORY = 0.7
 
 
 def sweep(
@@ -42,35 +40,28 @@ def sweep(
     observer: SweepObserver | None = None,
 ) -> Comparison:
     """Run `settings` with each combination of the grid's values. A point that fails has its `error` set."""
-    settings, observer = settings or Settings.checked({}), observer or SweepObserver()
+    observer = observer or SweepObserver()
+    data, out, settings = situated(data, out, settings or Settings.checked({}), observer.notice)
     if per_gpu < 1:
         raise InputError("--per-gpu must be 1 or more")
     axes = as_grid(grid)
-    points, folder = expand(settings, axes), SweepFolder(Path(out))
-    with opened(data, folder.path, settings.address) as (found, cores), folder.locked():
-        places = partial(Places, use_gpus=settings.device != "cpu", per_gpu=per_gpu)
-        threads = _default_threads(places(1, runs=1 if settings.in_process else len(points)), cores)
-        prepared = prepare_sweep(found, folder, points, list(axes), cores, threads, fresh, observer)
+    points, folder = expand(settings, axes), SweepFolder(out)
+    with opened(data, out, settings, observer) as (found, nodes), folder.locked():
+        places = partial(places_for, settings, per_gpu=per_gpu)
+        threads = places(1, runs=1 if settings.in_process else len(points)).default_threads(nodes)
+        prepared = prepare_sweep(found, folder, points, list(axes), most_cores(nodes), threads, fresh, observer)
         left = {entry.name: _tasks_left(prepared, entry, plan) for entry, plan in prepared.points}
         waiting = [(entry, plan) for entry, plan in prepared.points if left[entry.name]]
         images = sum(plan.train_images(task) for entry, plan in waiting for task in left[entry.name])
         tell = partial(observer.sweeping, len(left), len(left) - len(waiting), prepared.merged)
         if waiting:
-            most_threads = max(plan.threads for _, plan in waiting)
-            with hired(prepared.store, settings, places(most_threads, runs=len(waiting))) as workers:
-                tell(workers.learners, images, prepared.manifest.notes)
+            needed = places(max(plan.threads for _, plan in waiting), runs=len(waiting))
+            with hired(prepared.store, settings, needed, observer) as workers:
+                tell(min(workers.learners, needed.learners(nodes)), images, prepared.manifest.notes)
                 _run_points(prepared, waiting, workers, settings.in_process, observer)
         else:
             tell(0, 0, prepared.manifest.notes)
         return folder.write_report(prepared.manifest)
-
-
-def _default_threads(places: Places, cores: int) -> int:
-    """Several learners of few threads do more than one of many."""
-    gpus = len(list(Path("/dev").glob("nvidia[0-9]*")))  # neither Ray nor torch is loaded yet
-    memory = psutil.virtual_memory().total * RAYS_SHARE_OF_MEMORY
-    learners = places.learners({"CPU": cores, "GPU": gpus, "memory": memory})
-    return min(cores // learners, MOST_DEFAULT_THREADS)
 
 
 def _tasks_left(prepared: Sweep, entry: Entry, plan: Plan) -> range:

@@ -1,39 +1,58 @@
 """A learner actor and its evaluators, placed so that their compute threads never outnumber the cores."""
 
+import threading
+from importlib.metadata import version
 from typing import Any
 
 import ray
 
 from .actors import EvaluatorActor, LearnerActor
-from .calls import Call, Remote
-from .places import Places
+from .calls import Call, Remote, WorkerLost, on_node
+from .capacity import as_options
+from .places import Node
 
 
 class Team:
     """The checker computes on the learner's cores while the learner waits for it.
 
-    A run on its own gets an actor for scoring if there are cores for both. Otherwise the checker scores, between tasks.
+    With `scorer`, an actor with those resources scores beside the next task. Otherwise the checker does, between tasks.
     """
 
-    def __init__(self, places: Places) -> None:
-        resources = ray.cluster_resources()
-        gpus, threads = places.gpus(resources), places.threads
-        # Actors that ask for no CPU start even when all are held.
-        self.checker = self.scorer = create(EvaluatorActor, num_cpus=0)
-        self.learner = create(LearnerActor, num_cpus=threads, num_gpus=min(gpus, 1 / places.per_gpu))
-        if places.runs == 1 and ray.available_resources().get("CPU", 0) >= threads and resources["CPU"] >= 2 * threads:
-            self.scorer = create(EvaluatorActor, num_cpus=threads, num_gpus=int(gpus > 1))
-        self._actors = {self.learner, self.checker, self.scorer}
+    def __init__(self, demand: Node, scorer: Node | None = None) -> None:
+        self._actors: list[Any] = []
+        self._dismissed, self._lock = False, threading.Lock()
+        self.learner = self._create(LearnerActor, **as_options(demand))
+        self.scorer = scorer and self._create(EvaluatorActor, **as_options(scorer))
+
+    def await_room(self) -> None:
+        Remote(self.learner).gpus()
 
     def start(self, memory: Any) -> None:
-        gpus = Remote(self.learner).gpus()
-        for start in [actor.start.remote(memory, gpus) for actor in self._actors]:
+        learner = Remote(self.learner)
+        # Actors that ask for no CPU start even when all are held.
+        self.checker = self._create(EvaluatorActor, num_cpus=0, scheduling_strategy=on_node(learner.node()))
+        self.scorer = self.scorer or self.checker
+        terms = memory, learner.gpus(), version("amu-continual")
+        for start in [actor.start.remote(*terms) for actor in self._actors]:
             Call(start).result()
 
+    def is_whole(self) -> bool:
+        try:
+            for actor in self.learner, self.checker:  # a scorer may be busy
+                Remote(actor).gpus()
+        except WorkerLost:
+            return False
+        return True
+
     def dismiss(self) -> None:
+        with self._lock:
+            self._dismissed = True
         for actor in self._actors:
             ray.kill(actor)
 
-
-def create(actor: type, **options: Any) -> Any:
-    return ray.remote(actor).options(**options).remote()
+    def _create(self, actor: type, **options: Any) -> Any:
+        with self._lock:
+            if self._dismissed:
+                raise WorkerLost("the job was stopped")
+            self._actors.append(ray.remote(actor).options(**options).remote())
+            return self._actors[-1]

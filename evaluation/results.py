@@ -7,6 +7,8 @@ from pydantic import BaseModel, computed_field
 
 from .metrics import Score
 
+INCIDENTAL = {"train_seconds", "wait_seconds", "shared"}  # all else is the same when a task is computed again
+
 
 class TaskRecord(BaseModel):
     """What the learner did in one task. `training` is a hash of its inputs, and `state` one of its outcome."""
@@ -19,6 +21,7 @@ class TaskRecord(BaseModel):
     samples_read: int
     train_images: int
     train_seconds: float
+    wait_seconds: float = 0.0
     train_loss: float
     device: str
     precision: str

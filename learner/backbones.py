@@ -1,6 +1,7 @@
 """Feature extractors. Each takes images of any size from 16 pixels up."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import cast
 
 import torch
@@ -106,9 +107,17 @@ class Stage(nn.Module):
 
 
 def convnet() -> Backbone:
+    return _shallow(64, 128, 256)
+
+
+def widenet() -> Backbone:
+    return _shallow(64, 192, 384)
+
+
+def _shallow(*widths: int) -> Backbone:
     """Wide and shallow, which matrix units run fastest. The layout follows airbench (Jordan 2024)."""
-    stages = [Stage(24, 64), Stage(64, 128), Stage(128, 256)]
+    stages = [Stage(inputs, outputs) for inputs, outputs in pairwise((24, *widths))]
     for conv in nn.Sequential(*stages).modules():
         if isinstance(conv, nn.Conv2d):  # starting as the identity, a deep stack learns from the first step
             nn.init.dirac_(conv.weight.detach()[: conv.in_channels])
-    return Backbone(Whitening(), *stages, width=256)
+    return Backbone(Whitening(), *stages, width=widths[-1])

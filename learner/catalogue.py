@@ -16,6 +16,7 @@ class Method(NamedTuple):
 
 METHODS = {
     "amu": Method("methods.amu:Amu", "recall", "amu"),
+    "balanced": Method("methods.balanced:Balanced", "stream", "balanced"),
     "icarl": Method("methods.icarl:Icarl", "none", "amu"),
     "bic": Method("methods.bic:Bic", "none", "replay"),
     "replay": Method("methods.replay:Replay", "none", "replay"),
@@ -24,10 +25,10 @@ METHODS = {
 }
 BUILT_IN = {
     "method": {name: method.objective for name, method in METHODS.items()},
-    "update": {"none": "updates:Update", "recall": "updates:RecallUpdate"},
+    "update": {"none": "updates:Update", "recall": "updates:RecallUpdate", "stream": "updates:StreamUpdate"},
     "strategy": {name: f"strategies:{name}" for name in ("random", "herding", "testing", "kmeans", "gng", "nearest")},
-    "backbone": {"convnet": "backbones:convnet", "resnet32": "backbones:resnet32"},
+    "backbone": {name: f"backbones:{name}" for name in ("convnet", "widenet", "resnet32")},
 }
 CATEGORY_LEARNERS = ("clvq", "clvq-margin", "slp", "svm")
-WITH_PARAMETERS = {"bic"}
-IMAGE_SIZES = {"convnet": (16, 64), "resnet32": (32, 32)}
+WITH_PARAMETERS = {"bic", "balanced", "stream"}
+IMAGE_SIZES = {"convnet": (16, 64), "widenet": (16, 64), "resnet32": (32, 32)}

@@ -31,6 +31,9 @@ class Images:
     def __getitem__(self, positions: NDArray[np.int64] | slice) -> "Images":
         return Images(self.ids[positions], self.pixels[positions])
 
+    def __add__(self, other: "Images") -> "Images":
+        return Images(np.concatenate([self.ids, other.ids]), np.concatenate([self.pixels, other.pixels]))
+
 
 ByClass = dict[str, Images]
 

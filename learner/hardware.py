@@ -9,6 +9,8 @@ import torch
 from ..memory import InputError
 from ..memory.allocator import keep_freed_memory
 
+RESIDENT_SHARE = 0.4
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -27,6 +29,15 @@ class Hardware:
         keep_freed_memory(1 << 30)
         native = torch.cpu._is_avx512_bf16_supported()  # emulated bfloat16 is slower than float32
         return cls(torch.device("cpu"), torch.bfloat16 if native else torch.float32)
+
+    def has_room_for(self, size: int) -> bool:
+        """Whether this many bytes of images may stay on the device. The rest of a GPU is for activations."""
+        return self.device.type == "cpu" or size < RESIDENT_SHARE * torch.cuda.mem_get_info()[0]
+
+    def upload(self, tensor: torch.Tensor) -> torch.Tensor:
+        """From pinned memory, a copy to a GPU runs behind the host."""
+        pinned = tensor.pin_memory() if tensor.device.type != self.device.type else tensor
+        return pinned.to(self.device, non_blocking=True)
 
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -94,7 +95,8 @@ def learn_tasks(job: Job, results: Results, workers: Workers, observer: Observer
             observer.learning(task)
             previous, before = folder.read_checkpoint(task - 1) if task else (None, None)
             training = training_key(plan, task, job.fingerprint, before.state if before else "")
-            with shared.twin(training, folder, task) as twin:
+            # A stream's draws are part of its training, and each run must make its own.
+            with nullcontext() if plan.streams(task) else shared.twin(training, folder, task) as twin:
                 folder.write_checkpoint(task, workers.learn(Assignment(plan, task, previous, training, twin), advance))
         checkpoint, record = folder.read_checkpoint(task)
         known = shared.scores.get((record.training, record.state, plan.settings.compare))

@@ -13,7 +13,8 @@ class Step:
     """One batch. Its first `new` images are of the task's classes, and the rest are exemplars.
 
     Labels count classes in the order taught, so the first `old_classes` logits are those of old classes.
-    `old_model(images)` gives the last task's logits, and is None in the first task.
+    `old_model(images)` gives the last task's logits, and is None in the first task. `shares` has each class's share
+    of the task's training, and `repeated` is the share of its exemplars that are not fresh draws.
     """
 
     images: Tensor
@@ -23,6 +24,8 @@ class Step:
     logits: Tensor
     old_classes: int
     old_model: Frozen | None
+    shares: Tensor
+    repeated: float
 
 
 class Objective:

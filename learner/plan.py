@@ -51,6 +51,9 @@ class Plan:
         replayed = sum(ceil(min(self.sizes[name], budget) / share) for name in self.classes_after(task - 1))
         return self.settings.epochs_of(task) * (replayed + sum(self.sizes[name] for name in self.tasks[task]))
 
+    def streams(self, task: int) -> bool:
+        return task > 0 and self.settings.update == "stream"
+
     @property
     def compared(self) -> list[str]:
         return self.settings.compare.split(",") if self.settings.compare else []
@@ -112,7 +115,8 @@ def make_plan(run: str, given: Settings, tasks: list[list[str]], classes: Mappin
             "params": {name: value for name, value in given.params.items() if name in taken},
         }
     )
-    return Plan(run, settings, tasks, min(threads, cores), sizes, unscored, code)
+    # A cluster may yet grow a larger node, and fewer threads would give other numbers.
+    return Plan(run, settings, tasks, threads if settings.address else min(threads, cores), sizes, unscored, code)
 
 
 def _with_method(settings: Settings, code: dict[str, str]) -> Settings:

@@ -7,6 +7,9 @@ from .plan import Plan
 class Observer:
     """Ignores everything. Override what you want to hear of."""
 
+    def notice(self, text: str) -> None:
+        """Something that the user would want to know at once, such as a wait for a node. From any thread."""
+
     def ingesting(self, images: int) -> None:
         """A source of this many images is about to be copied into the run's store."""
 

@@ -20,10 +20,10 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
     method: str = "amu"
-    """amu, icarl, bic, replay, joint (keeps every image), finetune (keeps none), or your own as FILE.py:NAME."""
+    """amu, balanced, icarl, bic, replay, joint (keeps every image), finetune (keeps none), or FILE.py:NAME."""
     update: str = "own"
-    """`recall` checks old classes and swaps the forgotten ones; `none` trains on all exemplars and keeps them. Also
-    the method's `own`, or FILE.py:NAME."""
+    """`recall` checks old classes and swaps the forgotten ones; `stream` refreshes the exemplars during training;
+    `none` trains on all and keeps them. Also the method's `own`, or FILE.py:NAME."""
     strategy: str = "random"
     """How a swap chooses: random, herding, testing, kmeans, gng, nearest, or FILE.py:NAME."""
     params: dict[str, Any] = {}
@@ -58,7 +58,7 @@ class Settings(BaseModel):
     """Random shifts and mirroring of training images."""
 
     backbone: str | None = None
-    """convnet, resnet32, a timm model such as resnet18, or FILE.py:NAME. Default: the recipe's."""
+    """convnet, widenet, resnet32, a timm model such as resnet18, or FILE.py:NAME. Default: the recipe's."""
     optimizer: Literal["muon", "adam"] | None = None
     """Default: the recipe's."""
     epochs: int | None = Field(None, ge=1, le=100_000)
@@ -154,6 +154,8 @@ class Settings(BaseModel):
         idle = set()
         if self.update == "none":
             idle |= SWAP_SETTINGS
+        if self.update == "stream":
+            idle |= {"threshold", "strategy"}
         if 0 in (self.access_limit, self.sample_budget):
             idle.add("strategy")
         if self.total_exemplars is not None:

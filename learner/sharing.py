@@ -23,10 +23,12 @@ NOT_IN_FIRST_KEY = {"update", "exemplars", "total_exemplars"}
 
 def training_key(plan: Plan, task: int, data: str, incoming_state: str) -> str:
     """A hash of all that a task's training depends on."""
-    settings = plan.settings.model_dump(mode="json", exclude=NOT_IN_KEY | (set() if task else NOT_IN_FIRST_KEY))
+    left_out = NOT_IN_KEY - SWAP_SETTINGS if plan.streams(task) else NOT_IN_KEY
+    settings = plan.settings.model_dump(mode="json", exclude=left_out | (set() if task else NOT_IN_FIRST_KEY))
     parameters = {kind: plan.parts.parameters(kind) for kind in ("method", "backbone", "update") if kind in settings}
     if not task and (method := METHODS.get(plan.settings.method)):
-        settings["method"], parameters["method"] = method.at_first, {}
+        settings["method"] = method.at_first
+        parameters["method"] = parameters["method"] if method.at_first == plan.settings.method else {}
     code = [plan.code.get(settings[kind].rpartition(":")[0]) for kind in parameters]
     inputs = [data, incoming_state, plan.tasks[: task + 1], plan.settings.epochs_of(task), plan.threads]
     described = json.dumps([inputs, settings, parameters, code, version("amu-continual")], default=repr)

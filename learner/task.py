@@ -1,5 +1,6 @@
 """One task of Adaptive Memory Update."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -19,9 +20,11 @@ from .hardware import Hardware
 from .loop import Assignment
 from .network import Frozen, Network, class_mean
 from .randomness import derive_seed, seeded
+from .rounds import Rounds, streamed_rounds
+from .stream import Stream
 from .swapping import Swapper
 from .training import Training, train
-from .updates import Review
+from .updates import Review, StreamUpdate, Update
 
 Check = Callable[[bytes, Pixels, Labels], RecallCheck]
 
@@ -79,7 +82,8 @@ class Learner:
 
         replayed, held_out = policy.split(exemplars, derive_seed(plan.settings.seed, task, "split"))
 
-        training = self._train(network, new, {name: replayed.get(name, kept[:0]) for name, kept in exemplars.items()})
+        stream = self._stream(policy, {name: replayed.get(name, kept[:0]) for name, kept in exemplars.items()})
+        training = self._train(network, new, stream)
         model = Frozen(network, self._hardware)
 
         check = RecallCheck()
@@ -88,7 +92,7 @@ class Learner:
         forgotten = policy.choose(Review(task, list(exemplars), check, plan.settings.threshold))
         swap = Swapper(plan, self._memory, model).swap(forgotten, count, held_out, check)
 
-        kept = {name: images[:count] for name, images in exemplars.items()}
+        kept = {name: images[:count] for name, images in (stream.exemplars if stream.drawn else exemplars).items()}
         herded = {name: self._herd(model, name, images, count) for name, images in new.items()}
 
         return Outcome(
@@ -98,11 +102,12 @@ class Learner:
                 new_classes=list(new),
                 check_recall=check.recall,
                 unchecked=[name for name in held_out if name not in check.recall],
-                swapped=list(swap.exemplars),
-                denied=swap.denied,
-                samples_read=swap.samples_read,
+                swapped=[*stream.drawn, *swap.exemplars],
+                denied=stream.rounds.denied + swap.denied,
+                samples_read=stream.drawn.total() + swap.samples_read,
                 train_images=training.images,
                 train_seconds=training.seconds,
+                wait_seconds=stream.waited,
                 train_loss=training.loss,
                 device=self._hardware.device.type,
                 precision=str(self._hardware.dtype).removeprefix("torch."),
@@ -120,9 +125,19 @@ class Learner:
             raise CannotResume("the last checkpoint's exemplars are not those in the ledger: give them up")
         return exemplars
 
-    def _train(self, network: Network, new: ByClass, replayed: ByClass) -> Training:
+    def _stream(self, policy: Update, replayed: ByClass) -> Stream:
+        plan, task = self._plan, self._task
+        rounds, read = Rounds(plan.settings.epochs_of(task)), Counter[str]()
+        if plan.streams(task):
+            assert isinstance(policy, StreamUpdate)
+            read = self._memory.read_before()
+            held = {name: len(images) for name, images in replayed.items()}
+            rounds = streamed_rounds(plan, task, held, read, policy.new_weight)
+        return Stream(replayed, rounds, self._memory, read, plan.image_size)
+
+    def _train(self, network: Network, new: ByClass, stream: Stream) -> Training:
         if not self._twin:
-            return train(network, new, replayed, self._task, self._plan, self._hardware, self._advance)
+            return train(network, new, stream, self._task, self._plan, self._hardware, self._advance)
         record = self._twin.record
         self._advance(record.train_images)
         return Training(record.train_images, record.train_seconds, record.train_loss)

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import torch
@@ -19,6 +20,7 @@ from .objective import Step
 from .optimizers import Optimizer
 from .plan import Plan
 from .randomness import derive_seed, seeded
+from .stream import Stream
 
 WHITENING_VALUES = 3_000_000
 STATISTICS_BATCHES = 10
@@ -26,7 +28,7 @@ STATISTICS_BATCHES = 10
 
 @dataclass(frozen=True)
 class Training:
-    """`loss` is the mean over the last epoch."""
+    """`loss` is the mean over the last round."""
 
     images: int
     seconds: float
@@ -36,33 +38,40 @@ class Training:
 def train(
     network: Network,
     new: ByClass,
-    exemplars: ByClass,
+    stream: Stream,
     task: int,
     plan: Plan,
     hardware: Hardware,
     advance: Callable[[int], None],
 ) -> Training:
-    """Grow `network` by the new classes and train it. `exemplars` has each old class, in the order taught."""
+    """Grow `network` by the new classes and train it. `stream` has each old class, in the order taught."""
     started, settings = time.perf_counter(), plan.settings
-    epochs, classes = settings.epochs_of(task), [*exemplars, *new]
+    exemplars, rounds = stream.exemplars, stream.rounds
+    classes = [*exemplars, *new]
     old_model = Frozen(network, hardware) if exemplars else None
     network.grow(len(new), derive_seed(settings.seed, task, "class weights"))
     network.place(hardware).train()
     with seeded(derive_seed(settings.seed, task, "torch")):
         objective = plan.parts.objective()
         count = math.ceil(objective.reserved_share * plan.exemplars_after(task - 1)) if task else 0
-        trained, reserved = reserve(new | exemplars, count, derive_seed(settings.seed, task, "reserve"))
-        batches = _batches(network, trained, classes, task, plan, hardware)
-        optimizer = Optimizer(network, settings, epochs * len(batches), hardware.dtype)
-        for _ in range(epochs):
+        divide = partial(reserve, count=count, seed=derive_seed(settings.seed, task, "reserve"))
+        trained, reserved = divide(new | exemplars)
+        batches = _batches(network, trained, classes, rounds.new_share, task, plan, hardware)
+        shares = batches.shares(len(classes))
+        optimizer = Optimizer(network, settings, rounds.count * len(batches), hardware.dtype)
+        for refreshed in stream:
+            if rounds.draws:
+                trained, reserved = divide(new | refreshed)
+                batches.replace_exemplars(torch.from_numpy(stack({n: trained[n] for n in exemplars}, classes)[0]))
             # Summed on the device: reading a loss inside the epoch would make the host wait for it.
             total = torch.zeros((), device=hardware.device)
             for batch in batches:
                 with hardware.autocast():
                     features = network.backbone(batch.images)
                 logits = network.logits(features)
-                step = Step(batch.images, batch.labels, batch.new, features, logits, len(exemplars), old_model)
-                loss = objective.loss(step)
+                loss = objective.loss(
+                    Step(*batch, features, logits, len(exemplars), old_model, shares, rounds.repeated)
+                )
                 loss.backward()
                 optimizer.step()
                 total += loss.detach()
@@ -76,11 +85,11 @@ def train(
             model, (pixels, labels) = Frozen(network, hardware), stack(reserved, classes)
             logits = model.logits(model.features(pixels))
             objective.calibrate(network, logits, torch.from_numpy(labels).to(hardware.device), len(exemplars))
-    return Training(epochs * sum(map(len, trained.values())), time.perf_counter() - started, mean_loss)
+    return Training(rounds.count * batches.images, time.perf_counter() - started, mean_loss)
 
 
 def _batches(
-    network: Network, images: ByClass, classes: list[str], task: int, plan: Plan, hardware: Hardware
+    network: Network, images: ByClass, classes: list[str], new_share: float, task: int, plan: Plan, hardware: Hardware
 ) -> Batches:
     settings = plan.settings
     assert settings.batch_size and settings.shift is not None
@@ -92,6 +101,7 @@ def _batches(
         torch.from_numpy(pixels),
         torch.from_numpy(labels),
         new=sum(len(images[name]) for name in plan.tasks[task]),
+        new_share=new_share,
         size=settings.batch_size,
         pad=0 if settings.augment == "none" else round(settings.shift * pixels.shape[1]),
         flip=settings.augment == "crop-flip",

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from pydantic import PositiveFloat
+
 from ..evaluation import RecallCheck
 from .exemplars import ByClass, split_in_half
 
@@ -34,3 +36,10 @@ class RecallUpdate(Update):
 
     def choose(self, review: Review) -> list[str]:
         return review.check.forgotten(review.threshold)
+
+
+@dataclass
+class StreamUpdate(Update):
+    """Refreshes the exemplars during training, in which a new class comes up `new_weight` times as often as an old."""
+
+    new_weight: PositiveFloat = 3.0

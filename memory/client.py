@@ -26,13 +26,24 @@ class TaskMemory:
     def read_class(self, name: str) -> Samples:
         return self.memory.read_class(self.run, name)
 
-    def draw(self, counts: Mapping[str, int], purpose: str = "swap", index: int | None = None) -> Grant:
+    def draw(
+        self,
+        counts: Mapping[str, int],
+        purpose: str = "swap",
+        index: int | None = None,
+        starts: Mapping[str, int] | None = None,
+    ) -> Grant:
         """Without an `index`, each purpose's draws are numbered in turn, so a redone task repeats them for free."""
         if index is None and os.getpid() != self._pid:  # each copy would count from the same number
             raise InputError("in a worker process, give each draw an index of its own, such as its step's number")
-        grant = self.memory.draw(self.run, self.task, counts, purpose, self._draws[purpose] if index is None else index)
+        number = self._draws[purpose] if index is None else index
+        grant = self.memory.draw(self.run, self.task, counts, purpose, number, starts)
         self._draws[purpose] += index is None
         return grant
+
+    def read_before(self) -> Counter[str]:
+        """The samples of each class that earlier tasks drew."""
+        return sum((Counter(self.memory.usage(self.run, task)) for task in range(self.task)), Counter())
 
     def keep(self, exemplars: Mapping[str, Ids]) -> None:
         self.memory.keep(self.run, self.task, exemplars)

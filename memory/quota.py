@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from functools import cache
+from typing import Any
 
 import msgpack
 import numpy as np
@@ -18,6 +19,7 @@ class Allowance:
         self.rules, self.classes, self.label = rules, classes, label
         self.task_of = {name: task for task, names in enumerate(rules.tasks) for name in names}
         self.divided = cache(lambda name: classes[name].divide(rules.validation))
+        self._shuffled = cache(lambda name: self._random(name).permutation(self.training_ids(name)))
         self._position = {name: position for position, name in enumerate(self.task_of)}
 
     def training_ids(self, name: str) -> Ids:
@@ -45,10 +47,21 @@ class Allowance:
             Spent(accessed.to_bytes(len(self.task_of) // 8 + 1), samples, spent.denials + len(denied)),
         )
 
-    def drawn(self, task: int, purpose: str, index: int, name: str, count: int) -> Ids:
+    def drawn(self, task: int, grant: Mapping[str, Any]) -> dict[str, Ids]:
         """Seeded by the request alone, so that neither the run's id nor the other classes asked for change a draw."""
-        seed = hashlib.sha256(msgpack.packb((self.rules.seed, task, purpose, index, name))).digest()[:16]
-        return np.random.default_rng(int.from_bytes(seed)).choice(self.training_ids(name), count, replace=False)
+        starts, ids = grant.get("starts", {}), {}
+        for name, count in grant["counts"].items():
+            if name in starts:
+                order = self._shuffled(name)
+                ids[name] = order.take(starts[name] % len(order) + np.arange(count), mode="wrap")
+            else:
+                random = self._random(task, *grant["request"], name)
+                ids[name] = random.choice(self.training_ids(name), count, replace=False)
+        return ids
+
+    def _random(self, *purpose: int | str) -> np.random.Generator:
+        seed = hashlib.sha256(msgpack.packb((self.rules.seed, *purpose))).digest()[:16]
+        return np.random.default_rng(int.from_bytes(seed))
 
 
 def _over(amount: int, limit: int | None) -> bool:

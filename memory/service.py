@@ -90,10 +90,19 @@ class Memory:
             raise AccessDenied(f"class {name!r} can be read in full only during its own task")
         return self._store.fetch("train", {name: allowance.training_ids(name)})
 
-    def draw(self, run: str, task: int, counts: Mapping[str, int], purpose: str, index: int = 0) -> Grant:
+    def draw(
+        self,
+        run: str,
+        task: int,
+        counts: Mapping[str, int],
+        purpose: str,
+        index: int = 0,
+        starts: Mapping[str, int] | None = None,
+    ) -> Grant:
         """Random training images by class, without replacement, granted in the order asked while the quota lasts.
 
-        A repeat of (run, task, purpose, index) returns the recorded grant at no charge.
+        A repeat of (run, task, purpose, index) returns the recorded grant at no charge. A class in `starts` is
+        read from that position on, round and round one random order that depends on the seed alone.
         """
         started = time.perf_counter()
         allowance = self._allowance(run)
@@ -108,13 +117,13 @@ class Memory:
             if (grant := account.get("grant", task, purpose, index)) is None:
                 granted, denied, after = allowance.charge(before, counts)
                 grant = {"request": [purpose, index], "counts": granted, "denied": denied}
+                grant |= {"starts": {name: int(start) for name, start in starts.items()}} if starts else {}
                 account.put("grant", task, purpose, index, value=grant)
                 account.put("spent", task, value=after)
             return grant, before, after
 
         grant, before, after = self._update(run, change)
-        ids = {name: allowance.drawn(task, purpose, index, name, count) for name, count in grant["counts"].items()}
-        images = self._store.fetch("train", ids)
+        images = self._store.fetch("train", allowance.drawn(task, grant))
         if counts:
             self._count_draw(run, before, after, time.perf_counter() - started)
         return Grant(grant["counts"], images, grant["denied"])
@@ -130,9 +139,8 @@ class Memory:
             given = {name: [unpack_ids(ids)] for name, ids in (account.get("kept", task - 1) or {}).items()}
             given |= {name: [allowance.training_ids(name)] for name in allowance.rules.tasks[task]}
             for grant in account.grants(task):
-                for name, count in grant["counts"].items():
-                    purpose, index = grant["request"]
-                    given.setdefault(name, []).append(allowance.drawn(task, purpose, index, name, count))
+                for name, ids in allowance.drawn(task, grant).items():
+                    given.setdefault(name, []).append(ids)
             for name, ids in exemplars.items():
                 if len(ids) > most or not np.isin(ids, np.concatenate(given.get(name, [ids[:0]]))).all():
                     raise AccessDenied(f"a run keeps at most {most} images of {name!r}, all given to it")

@@ -8,6 +8,7 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 from amu.cluster import run
+from amu.evaluation.results import INCIDENTAL
 from amu.learner.folder import RunFolder
 from amu.learner.settings import Settings
 from amu.memory import Store
@@ -46,7 +47,7 @@ def flags(**changes):
 def outcome(out):
     """Everything in a run's results that doesn't depend on the clock."""
     tasks = json.loads((out / "results.json").read_text())["tasks"]
-    return [{key: value for key, value in task.items() if key not in ("train_seconds", "shared")} for task in tasks]
+    return [{key: value for key, value in task.items() if key not in INCIDENTAL} for task in tasks]
 
 
 def contents(store):

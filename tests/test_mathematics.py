@@ -62,7 +62,9 @@ def test_the_loss_is_distillation_on_new_images_plus_classification_on_exemplars
     # The old features stand in for images, so the old model is its classifier alone.
     logits = classifier(weights).logits(torch.tensor(features))
     old_model = classifier(old_weights).logits if old else None
-    loss = method().loss(Step(torch.tensor(old_features), torch.tensor(labels), new, None, logits, old, old_model))
+    loss = method().loss(
+        Step(torch.tensor(old_features), torch.tensor(labels), new, None, logits, old, old_model, None, 1)
+    )
     assert loss.item() == pytest.approx((distillation + classification) / len(labels), rel=1e-5)
 
 

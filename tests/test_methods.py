@@ -28,7 +28,7 @@ def test_bic_weighs_distillation_by_the_share_of_old_classes():
     logits, old, labels = random.normal(size=(8, 5)), random.normal(size=(8, 3)), random.integers(5, size=8)
     distillation = -(softmax(old / 2, axis=1) * log_softmax(logits[:, :3] / 2, axis=1)).sum(1).mean()
     classification = -log_softmax(logits, axis=1)[range(8), labels].mean()
-    step = Step(None, torch.tensor(labels), 4, None, torch.tensor(logits), 3, lambda _: torch.tensor(old))
+    step = Step(None, torch.tensor(labels), 4, None, torch.tensor(logits), 3, lambda _: torch.tensor(old), None, 1)
     assert Bic().loss(step).item() == pytest.approx(0.6 * distillation + 0.4 * classification)
 
 

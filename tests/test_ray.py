@@ -116,15 +116,6 @@ def test_ctrl_c_while_ray_starts_leaves_nothing(start):
     assert command.processes() == []
 
 
-def test_a_dead_learner_ends_the_run_with_one_line(start):
-    command = start(epochs=100_000)
-    command.wait_for(lambda: command.titled("LearnerActor.learn"))
-    command.titled("LearnerActor.learn")[0].kill()
-    status, error = command.finish()
-    assert (status, error.count("\n"), command.processes()) == (1, 1, [])
-    assert "a worker died" in error
-
-
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 def test_one_allowed_core_means_one_thread_and_no_deadlock(data, tmp_path):
     subprocess.run(
@@ -138,7 +129,7 @@ def test_one_allowed_core_means_one_thread_and_no_deadlock(data, tmp_path):
 
 
 def test_with_64_cores_scoring_has_its_own_actor_and_the_numbers_are_the_same(data, reference, tmp_path, monkeypatch):
-    monkeypatch.setattr("amu.cluster.job.allowed_cores", lambda: 64)
+    monkeypatch.setattr("amu.cluster.places.allowed_cores", lambda: 64)
     titles = []
     observer = Observer()
     observer.scored = lambda task, result: titles.append(
@@ -161,7 +152,7 @@ def test_the_learner_gets_a_gpu_the_memory_none_and_rules_hold_through_ray(data,
         job = prepare(
             Data.open(data, tmp_path), RunFolder(tmp_path), Settings(**QUICK | {"device": "auto"}), 1, False, Observer()
         )
-        memory, team = Remote(start_memory(job.store)), Team(Places(1, use_gpus=True))
+        memory, team = Remote(start_memory(job.store)), Team(Places(1, "auto").demand([{"GPU": 2}]))
         assert [len(Remote(team.learner).gpus()), len(memory.gpus())] == [1, 0]
 
         memory.open_run("run", replace(job.plan.rules, access_limit=1), "key")

@@ -36,7 +36,7 @@ def test_training_sees_new_images_and_half_of_the_exemplars_and_the_check_sees_t
     def ids(by_class):
         return {name: set(images.ids) for name, images in by_class.items()}
 
-    monkeypatch.setattr(task_module, "train", lambda *a: trained.append(ids(a[1] | a[2])) or train(*a))
+    monkeypatch.setattr(task_module, "train", lambda *a: trained.append(ids(a[1] | a[2].exemplars)) or train(*a))
     monkeypatch.setattr(task_module, "stack", lambda *a: checked.append(ids(a[0])) or stack(*a))
     classes = quick_run(store, tmp_path / "out").classes
     with Store(store) as opened:

@@ -183,7 +183,7 @@ def test_ctrl_c_ends_every_process_and_fails_no_point(store, tmp_path):
         ("threshold=0.5,70", "--threshold can't be '70'"),
         ("treshold=0.5", "no setting --treshold"),
         ("tasks=2,7", "7 tasks need"),
-        ("method=amu,icral", "give amu, icarl"),
+        ("method=amu,icral", "give amu, balanced, icarl"),
         ("params.temperature=1,2", "parameter 'temperature'"),
         ("device=cpu,cuda", "same for all"),
         ("seed", "needs values"),
@@ -197,14 +197,22 @@ def test_the_whole_grid_is_checked_first(amu, data, tmp_path, grid, cause):
 @pytest.mark.parametrize(
     ("places", "resources", "learners"),
     [
-        (Places(2, True, runs=9), {"CPU": 7, "memory": 1e12}, 3),
-        (Places(1, True, runs=9), {"CPU": 64, "memory": 7e9}, 4),
-        (Places(1, True, runs=9, per_gpu=3), {"CPU": 64, "GPU": 2, "memory": 1e12}, 6),
-        (Places(1, False, runs=9), {"CPU": 64, "GPU": 2, "memory": 1e12}, 9),
+        (Places(2, "auto", runs=9), {"CPU": 7, "memory": 1e12}, 3),
+        (Places(1, "auto", runs=9), {"CPU": 64, "memory": 7e9}, 4),
+        (Places(1, "auto", runs=9, per_gpu=3), {"CPU": 64, "GPU": 2, "memory": 1e12}, 6),
+        (Places(1, "cpu", runs=9), {"CPU": 64, "GPU": 2, "memory": 1e12}, 9),
     ],
 )
 def test_as_many_learners_as_cores_memory_and_gpus_allow(places, resources, learners):
-    assert places.learners(resources) == learners
+    assert places.learners([resources]) == learners
+
+
+def test_a_clusters_learners_are_counted_node_by_node():
+    nodes, places = [{"CPU": 6, "memory": 1e12}] * 2, Places(1, "auto", runs=3, on_cluster=True)
+    assert places.default_threads(nodes) == 3
+    assert Places(4, "auto", runs=3).learners(nodes) == 2
+    assert Places(4, "auto", runs=3, on_cluster=True).wanted(nodes) == 3
+    assert Places(4, "cuda", per_gpu=2).demand(nodes) == {"CPU": 4, "GPU": 0.5}
 
 
 @pytest.mark.parametrize("config", sorted(Path(__file__).parents[1].glob("experiments/*.toml")), ids=lambda p: p.stem)

@@ -11,7 +11,9 @@ from amu.learner.exemplars import Images
 from amu.learner.hardware import Hardware
 from amu.learner.network import Frozen, Network
 from amu.learner.plan import Plan
+from amu.learner.rounds import Rounds
 from amu.learner.settings import Settings
+from amu.learner.stream import Stream
 from amu.learner.training import train
 
 FLOAT32 = Hardware(torch.device("cpu"), torch.float32)
@@ -91,7 +93,9 @@ class Operators(TorchDispatchMode):
         return operator(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize(("recipe", "method"), [("fast", "amu"), ("paper", "icarl"), ("fast", "bic")])
+@pytest.mark.parametrize(
+    ("recipe", "method"), [("fast", "amu"), ("paper", "icarl"), ("fast", "bic"), ("fast", "balanced")]
+)
 def test_no_step_reads_a_value_back_from_the_device(recipe, method):
     """On CUDA each of these operators makes the host wait."""
     settings = Settings(recipe=recipe, method=method, epochs=1, batch_size=8, image_size=16).with_recipe()
@@ -101,7 +105,15 @@ def test_no_step_reads_a_value_back_from_the_device(recipe, method):
     new, old = ({name: Images(np.arange(16), noise(16))} for name in "ba")
     operators, after_step = Operators(), []
     with operators:
-        train(network, new, old, 1, plan, FLOAT32, lambda images: after_step.append(operators.calls.copy()))
+        train(
+            network,
+            new,
+            Stream(old, Rounds(1), None, {}, 16),
+            1,
+            plan,
+            FLOAT32,
+            lambda images: after_step.append(operators.calls.copy()),
+        )
     during = after_step[-1] - after_step[0]
     assert during["convolution_backward"]
     assert not {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "equal", "lift_fresh"} & set(during)

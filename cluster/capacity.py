@@ -1,0 +1,85 @@
+"""What the joined Ray's nodes can give a learner, and the wait for one that can."""
+
+import json
+import threading
+import time
+from collections.abc import Callable, Mapping
+
+import ray
+from ray.autoscaler.v2.sdk import get_cluster_status
+from ray.experimental.internal_kv import _internal_kv_get
+
+from ..memory import InputError
+
+POLL_SECONDS = 1.0
+QUIET_SECONDS = 3  # an actor takes about this long to start even where there is room
+AUTOSCALER_SECONDS = 15  # it looks at the demand every five
+REPLACEMENT_SECONDS = 300  # for a node that was there to come back
+
+Resources = Mapping[str, float]
+
+
+def nodes_with(demand: Resources) -> list[Resources]:
+    """The resources of the live nodes that could give this much, whether or not it is in use."""
+    nodes = (node["Resources"] for node in ray.nodes() if node["Alive"])
+    return [node for node in nodes if all(node.get(name, 0) >= amount for name, amount in demand.items())]
+
+
+def await_nodes(demand: Resources, tell: Callable[[str], None]) -> list[Resources]:
+    """As `nodes_with`, once the autoscaler has added one if need be."""
+    if not nodes_with(demand):
+        request = ray.remote(lambda: None).options(**as_options(demand)).remote()
+        vacancy = Vacancy(demand, tell, AUTOSCALER_SECONDS)
+        try:
+            while not nodes_with(demand):
+                vacancy.check()
+                time.sleep(POLL_SECONDS)
+        finally:
+            ray.cancel(request)
+    return nodes_with(demand)
+
+
+def as_options(demand: Resources) -> dict[str, float]:
+    names = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
+    return {names[name]: amount for name, amount in demand.items()}
+
+
+class Vacancy:
+    """A wait for room, which Ray itself would keep up for ever and in silence. Any thread may check it."""
+
+    def __init__(self, demand: Resources, tell: Callable[[str], None], patience: float) -> None:
+        self._demand, self._tell, self._patience = demand, tell, patience
+        self._since = self._hopeful_at = time.monotonic()
+        self._told, self._lock = "", threading.Lock()
+
+    def check(self) -> None:
+        """Say why the wait goes on. Raises once nothing has suggested for `patience` seconds that it will end."""
+        with self._lock:
+            now, reason = time.monotonic(), "no node has that"
+            if nodes_with(self._demand):
+                self._hopeful_at, reason = now, "other work is using the nodes that have that"
+            elif _nodes_are_starting():
+                self._hopeful_at, reason = now, "the autoscaler is starting a node"
+            if now - self._hopeful_at > self._patience:
+                largest = max(nodes_with({}), key=lambda node: (node.get("GPU", 0), node.get("CPU", 0)))
+                raise InputError(
+                    f"no node has a learner's {_spelled(self._demand)}, and none is being started. The largest has "
+                    f"{_spelled(largest)}: add a node, or change --threads or --device"
+                )
+            if now - self._since > QUIET_SECONDS and reason != self._told:
+                self._told = reason
+                self._tell(f"Waiting for {_spelled(self._demand)}: {reason}.")
+
+
+def _nodes_are_starting() -> bool:
+    # The first version of Ray's autoscaler reports here, and the second through its status.
+    report = json.loads(_internal_kv_get("__autoscaling_status") or "{}").get("autoscaler_report") or {}
+    status = get_cluster_status(ray.get_runtime_context().gcs_address)
+    return any(
+        [report.get("pending_nodes"), report.get("pending_launches"), status.pending_nodes, status.pending_launches]
+    )
+
+
+def _spelled(resources: Resources) -> str:
+    cores, gpus, memory = (resources.get(name, 0) for name in ("CPU", "GPU", "memory"))
+    return f"{cores:g} CPU{f', {gpus:.2g} GPU' if gpus else ''} and {memory / 1e9:.1f} GB"

@@ -1,0 +1,197 @@
+"""Real submissions and real failures, on one machine. Needs root, iproute2, openssh-server and rsync.
+
+    python tests/cluster_trials.py SOURCE failures submissions autoscaler slurm
+
+Each trial runs in namespaces of its own, with no route out and no other process in sight, and compares a threshold by
+access-limit sweep with an undisturbed one: every number of every task, and the ledgers.
+"""
+
+import argparse
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+import yaml
+from helpers import AMU, outcome, wait_until
+from nodes import RAY, ledgers, start_worker, titled
+
+DEPLOY = Path(__file__).resolve().parents[1] / "deploy"
+GRID = ["--grid", "threshold=0.7,1", "--grid", "access-limit=1,none"]
+SETTINGS = ["--tasks=5", "--exemplars=4", "--epochs=2", "--batch-size=32", "--image-size=16", "--threads=1"]
+SWEEP = [*GRID, *SETTINGS, "--method=my_method.py:Anchored", "--update=recall"]
+QUIET_RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/"}
+LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+HEAD = "10.77.0.1"
+
+
+def call(*command, **options):
+    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def require_undisturbed(out, store="store"):
+    def summary(folder, store):
+        runs = sorted(Path(folder, "runs").iterdir())
+        return [outcome(run) for run in runs], ledgers(store, runs)
+
+    found, expected = summary(out, store), summary("undisturbed", "store")
+    assert found == expected, f"{out} differs"
+    print(f"{out}: {len(found[0])} points and their ledgers equal the undisturbed ones", flush=True)
+
+
+def failures(home):
+    """A head and two workers, each with its own network, processes and files."""
+    call("sh", "-c", f"ip link add hub type bridge && ip addr add {HEAD}/24 dev hub && ip link set hub up")
+    call(RAY, "start", "--head", f"--node-ip-address={HEAD}", "--num-cpus=0", "--include-dashboard=False")
+    workers = [_networked_worker(number, home) for number in (2, 3)]
+    everything, command = psutil.Process(1), [AMU, "sweep", "store", "--out=out", f"--address={HEAD}:6379", *SWEEP]
+    victims = {
+        "a learner": lambda: titled(everything, "LearnerActor.learn"),
+        "an evaluator": lambda: titled(everything, "EvaluatorActor."),
+        "the memory actor": lambda: titled(everything, "MemoryActor"),
+        "the driver": lambda: [job],
+        "a whole worker": lambda: [worker for worker in workers if titled(worker, "LearnerActor.learn")],
+    }
+    job = psutil.Popen(command)
+    for number, (name, find) in enumerate(victims.items(), 1):
+        wait_until(lambda number=number: len(list(Path("out").glob("runs/*/checkpoints/task*"))) >= 2 * number)
+        while not (found := find()):
+            assert job.poll() is None, f"the sweep ended before {name} could be killed"
+        found[0].kill()
+        print(f"Killed {name}", flush=True)
+        if found[0] is job:
+            job.wait()
+            job = psutil.Popen(command)
+    assert job.wait() == 0
+    require_undisturbed("out")
+
+    started = time.monotonic()
+    assert subprocess.run([*command, "--device=cuda"]).returncode == 2
+    print(f"A GPU was refused after {time.monotonic() - started:.0f} s")
+
+
+def _networked_worker(number, home):
+    call(
+        "sh",
+        "-ec",
+        """ip netns add w$0; ip link add v$0 type veth peer name eth0 netns w$0; ip link set v$0 master hub up
+        ip -n w$0 addr add 10.77.0.$0/24 dev eth0; ip -n w$0 link set eth0 up; ip -n w$0 link set lo up""",
+        number,
+    )
+    enter = ["nsenter", f"--net=/run/netns/w{number}"]
+    start = [RAY, "start", "--block", f"--address={HEAD}:6379", f"--node-ip-address=10.77.0.{number}", "--num-cpus=1"]
+    return start_worker(start, home, home.with_name(f"w{number}"), enter)
+
+
+def submissions(home):
+    """deploy/hosts.yaml with this machine as its one host, on which AMU is installed already."""
+    _start_sshd(home)
+    config = yaml.safe_load((DEPLOY / "hosts.yaml").read_text()) | {"setup_commands": [], "file_mounts": {}}
+    config["provider"] |= {"head_ip": "127.0.0.1", "worker_ips": []}
+    config["auth"] = {"ssh_user": "root", "ssh_private_key": str(home / "key")}
+    Path("hosts.yaml").write_text(yaml.safe_dump(config))
+    os.environ |= LOOPBACK
+    call(RAY, "up", "--yes", "--no-config-cache", "hosts.yaml")
+    Path("laptop").mkdir()
+    Path("laptop/my_method.py").write_text(Path("my_method.py").read_text())
+    job = [RAY, "job", "submit", "--address=http://127.0.0.1:8265", f"--runtime-env={DEPLOY / 'runtime-env.yaml'}"]
+    for out, command in {
+        "by-submit": [RAY, "submit", home / "hosts.yaml", DEPLOY / "submit.py", "--"],
+        "by-job-submit": [*job, "--", "amu"],
+    }.items():
+        before, readings = _samples_read(), set()
+        submitted = subprocess.Popen([*command, "sweep", "store", f"--out={out}", *SWEEP], cwd="laptop")
+        while submitted.poll() is None:
+            readings.add(_samples_read() - before)
+            time.sleep(1)
+        assert submitted.returncode == 0
+        assert len(readings) > 2
+        print(f"Samples read, as seen from outside the job: {sorted(readings)}")
+        require_undisturbed(out)
+    stranger = subprocess.run([*job, "--", "true"], cwd="laptop", env=os.environ | {"RAY_AUTH_TOKEN": "wrong"})
+    assert stranger.returncode
+    print("Listening on:", {each.laddr.ip for each in psutil.net_connections() if each.status == psutil.CONN_LISTEN})
+
+
+def _start_sshd(home):
+    """Logins get this home, and this environment."""
+    exports = QUIET_RAY | LOOPBACK | {name: os.environ[name] for name in ("PATH", "RAY_TMPDIR")}
+    Path(".profile").write_text("".join(f"export {name}='{value}'\n" for name, value in exports.items()))
+    Path("passwd").write_text(Path("/etc/passwd").read_text().replace(":/root:", f":{home}:"))
+    call("mount", "--bind", "passwd", "/etc/passwd")
+    Path("/run/sshd").mkdir()
+    call("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "key")
+    options = ["ListenAddress=127.0.0.1", f"AuthorizedKeysFile={home}/key.pub", "StrictModes=no"]
+    call("/usr/sbin/sshd", "-f", os.devnull, "-h", home / "key", *(f"-o{option}" for option in options))
+
+
+def _samples_read():
+    classes = json.loads(call(AMU, "memory", "stats", "store", "--json"))["classes"]
+    return sum(entry["samples_read"] for entry in classes.values())
+
+
+def autoscaler(home):
+    """A head without cores, whose autoscaler starts workers as processes on this machine."""
+    os.environ |= LOOPBACK
+    from ray.cluster_utils import AutoscalingCluster
+
+    resources = {"CPU": 1, "memory": 2_000_000_000, "object_store_memory": 200_000_000}
+    worker = {"resources": resources, "node_config": {}, "min_workers": 0, "max_workers": 2}
+    AutoscalingCluster({"CPU": 0}, {"worker": worker}, autoscaler_v2=True).start()
+    printed = call(AMU, "sweep", "store", "--out=out", "--address=auto", *SWEEP)
+    print(printed)
+    assert "Waiting for 1 CPU" in printed
+    require_undisturbed("out")
+
+
+def slurm(home):
+    """The batch script without Slurm, on one node: stopped as at its time limit, and submitted again."""
+    job = {"SLURM_JOB_ID": "1", "SLURM_JOB_NUM_NODES": "1", "SLURM_CPUS_PER_TASK": "2"}
+    os.environ |= LOOPBACK | job
+    call("hostname", "localhost")
+    Path("hosts").write_text("127.0.0.1 localhost\n")
+    call("mount", "--bind", "hosts", "/etc/hosts")
+    command = ["bash", DEPLOY / "slurm.sbatch", "store", "out", *SWEEP]
+    first = subprocess.Popen(command)
+    wait_until(lambda: list(Path("out").glob("runs/*/checkpoints/task-002*")))
+    first.terminate()
+    assert first.wait() == 130
+    assert subprocess.run(command).returncode == 0
+    call("sh", "-c", "rsync -a --exclude=/ledger store/ saved && cp -r out.ledger saved/ledger")
+    require_undisturbed("out", "saved")
+
+
+TRIALS = {trial.__name__: trial for trial in (failures, submissions, autoscaler, slurm)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("source", help="`digits`, or the full path of a small source of ten or more classes")
+    parser.add_argument("trials", nargs="+", choices=TRIALS)
+    options = parser.parse_args()
+    if os.getpid() == 1:
+        call("sh", "-c", "ip link set lo up && mount -t tmpfs none /run")
+        return TRIALS[options.trials[0]](Path.cwd())
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        start = Path(folder, "start")
+        start.mkdir()
+        (start / "ray_bootstrap_config.yaml").write_text("{}")
+        call("cp", DEPLOY.parent / "examples" / "my_method.py", start)
+        call(AMU, "memory", "ingest", start / "store", options.source)
+        call(AMU, "sweep", "store", "--out=undisturbed", "--in-process", *SWEEP, cwd=start)
+        for number, trial in enumerate(options.trials):
+            call("cp", "-r", start, home := f"{folder}/{trial}")
+            own = {"HOME": home, "RAY_TMPDIR": f"{folder}/{number}", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+            own["PATH"] = f"{AMU.parent}:{os.environ['PATH']}"
+            isolate = ["unshare", "--net", "--uts", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
+            command = [*isolate, sys.executable, Path(__file__).resolve(), options.source, trial]
+            subprocess.run(command, cwd=home, env=os.environ | QUIET_RAY | own, check=True)
+
+
+if __name__ == "__main__":
+    main()
