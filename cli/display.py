@@ -27,7 +27,7 @@ class Display(Terminal):
         self._say(
             *notes,
             f"{len(plan.classes)} classes in {len(plan.tasks)} tasks: {settings.backbone} at {plan.image_size} px, "
-            f"{settings.epochs} epochs, {kept}, threads: {plan.threads}.",
+            f"{'frozen' if settings.frozen else f'{settings.epochs} epochs'}, {kept}, threads: {plan.threads}.",
         )
         if plan.threads != settings.threads:
             self._say(f"Only {plan.threads} of the {settings.threads} threads have a core here, so results can differ.")

@@ -14,6 +14,7 @@ from ..memory import AccessDenied, InputError
 from ..memory.errors import name_some
 from .categories import categories
 from .memory import memory
+from .project import predict, project, teach
 
 # A working memory this small makes even digits get forgotten.
 DEMO = {"tasks": 5, "exemplars": 4, "epochs": 6, "batch_size": 32, "augment": "crop"}
@@ -24,8 +25,8 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-app.command(memory)
-app.command(categories)
+for command in teach, predict, project, memory, categories:
+    app.command(command)
 
 
 @app.command

@@ -22,7 +22,7 @@ class Team:
         self._actors: list[Any] = []
         self._dismissed, self._lock = False, threading.Lock()
         self.learner = self._create(LearnerActor, **as_options(demand))
-        self.scorer = scorer and self._create(EvaluatorActor, **as_options(scorer))
+        self.scorer: Any = scorer and self._create(EvaluatorActor, **as_options(scorer))
 
     def await_room(self) -> None:
         Remote(self.learner).gpus()

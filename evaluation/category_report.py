@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from .categories import CategoryResults
 from .figures import STYLE, as_file
-from .report import render_page
+from .pages import render_page
 
 RESOURCES = {
     "train_seconds": "Training time (s)",

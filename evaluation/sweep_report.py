@@ -1,7 +1,5 @@
 """A sweep's files: one page that needs no network, its figures for a paper, and its numbers as CSV."""
 
-import csv
-import io
 import re
 from base64 import b64encode
 from collections.abc import Iterator
@@ -11,7 +9,7 @@ from matplotlib import rc_context
 
 from .comparison import KINDS, Comparison, Labels, describe, heading, spell
 from .figures import STYLE, as_file
-from .report import render_page
+from .pages import as_csv, render_page
 from .sweep_figures import drawings
 
 Records = Iterator[dict[str, Any]]
@@ -20,7 +18,7 @@ Records = Iterator[dict[str, Any]]
 def render_sweep(comparison: Comparison) -> dict[str, bytes]:
     """By path within the sweep's folder."""
     tables = {"results": _results, "summary": _summary, "differences": _differences, "curves": _curves}
-    files = {f"{name}.csv": _as_csv(list(records(comparison))) for name, records in tables.items()}
+    files = {f"{name}.csv": as_csv(list(records(comparison))) for name, records in tables.items()}
     figures = []
     with rc_context(STYLE):
         for name, title, figure in drawings(comparison):
@@ -76,18 +74,3 @@ def _curves(comparison: Comparison) -> Records:
             classes += len(task.new_classes)
             labels = _on_axes(comparison, point.labels) | {"seed": point.seed, "task": number, "classes": classes}
             yield {"run": point.name, **labels, **task.accuracy, "samples_read": task.samples_read}
-
-
-def _as_csv(records: list[dict[str, Any]]) -> bytes:
-    text = io.StringIO()
-    fullest_first = sorted(records, key=len, reverse=True)
-    writer = csv.DictWriter(text, list(dict.fromkeys(key for record in fullest_first for key in record)))
-    writer.writeheader()
-    writer.writerows({key: _inert(value) for key, value in record.items()} for record in records)
-    return text.getvalue().encode()
-
-
-def _inert(value: Any) -> Any:
-    """Text that a spreadsheet won't take for a formula."""
-    is_formula = isinstance(value, str) and re.match(r"[=+@\t\r]|-(?![\d.e-]+$)", value)
-    return f"'{value}" if is_formula else value

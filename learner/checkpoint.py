@@ -12,17 +12,19 @@ from torch import Tensor
 
 from ..evaluation import TaskRecord
 from ..memory.records import Ids
+from .discriminant import Moments
 from .folder import checkpoint_metadata
 from .network import MakeBackbone, Network
 
-NETWORK = "network."
+NETWORK, MOMENTS = "network.", "moments."
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     """`means` and `exemplars` have one entry for each class, in the order taught.
 
-    `features` are those of all exemplars in turn, if other learners are to be fitted on them.
+    `features` are those of all exemplars in turn, if other learners are to be fitted on them. A frozen
+    backbone's classifier is made from `moments`.
     """
 
     network: Network
@@ -30,6 +32,7 @@ class Checkpoint:
     exemplars: list[Ids]
     record: TaskRecord
     features: Tensor | None = None
+    moments: Moments | None = None
 
     def to_bytes(self) -> bytes:
         tensors = _weights(self.network) | {
@@ -37,6 +40,8 @@ class Checkpoint:
             "exemplar_ids": torch.from_numpy(np.concatenate(self.exemplars)),
             "exemplar_counts": torch.tensor([len(ids) for ids in self.exemplars]),
         }
+        if self.moments:
+            tensors |= {MOMENTS + name: torch.from_numpy(array) for name, array in vars(self.moments).items()}
         state = hashlib.sha256(safetensors.torch.save(tensors)).hexdigest()[:32]
         tensors |= {} if self.features is None else {"features": self.features}
         return safetensors.torch.save(tensors, checkpoint_metadata(self.record.model_copy(update={"state": state})))
@@ -49,12 +54,14 @@ class Checkpoint:
             content[8 : 8 + int.from_bytes(content[:8], "little")]
         )  # the library reads it from files only
         record = TaskRecord.model_validate_json(header["__metadata__"]["record"])
+        moments = {name: tensor.numpy() for name, tensor in _under(MOMENTS, tensors).items()}
         return cls(
             _network(tensors, backbone),
             tensors["means"],
             [ids.numpy() for ids in exemplars],
             record,
             tensors.get("features"),
+            Moments(**moments) if moments else None,
         )
 
 
@@ -74,5 +81,8 @@ def _weights(network: Network) -> dict[str, Tensor]:
 
 
 def _network(tensors: dict[str, Tensor], backbone: MakeBackbone) -> Network:
-    weights = {name.removeprefix(NETWORK): tensor for name, tensor in tensors.items() if name.startswith(NETWORK)}
-    return Network.with_weights(backbone, weights)
+    return Network.with_weights(backbone, _under(NETWORK, tensors))
+
+
+def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

@@ -13,6 +13,7 @@ from ..memory.records import Pixels
 from .batches import as_input
 from .folding import fold
 from .hardware import Hardware
+from .pretrained import Fixed
 from .randomness import seeded
 
 PIXELS_PER_BATCH = {"cpu": 128 * 32 * 32, "cuda": 4096 * 32 * 32}
@@ -47,6 +48,12 @@ class Network(nn.Module):
         self.register_buffer("scale", old.new_ones(len(self.class_weights)))
         self.register_buffer("offset", old.new_zeros(len(self.class_weights)))
 
+    def set_classifier(self, weights: Tensor, offsets: Tensor) -> None:
+        """Any linear classifier, in place of this one."""
+        self.class_weights = nn.Parameter(weights.float())
+        self.register_buffer("scale", weights.norm(dim=1).float())
+        self.register_buffer("offset", offsets.float())
+
     def place(self, hardware: Hardware) -> Self:
         return self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -76,7 +83,10 @@ class Frozen:
         return self._network.logits(features)
 
     def features(self, pixels: Pixels, flip_average: bool = False) -> Tensor:
-        device, dtype = self._hardware.device, self._hardware.dtype
+        device, dtype, backbone = self._hardware.device, self._hardware.dtype, self._network.backbone
+        if isinstance(backbone, Fixed):
+            mirrors = [pixels, pixels[:, :, ::-1]][: 1 + flip_average]
+            return torch.stack([backbone.features(view, self._hardware) for view in mirrors]).mean(0)
         size = max(1, PIXELS_PER_BATCH[device.type] // (pixels.shape[1] * pixels.shape[2]))
         parts = []
         for start in range(0, len(pixels), size):

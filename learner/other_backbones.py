@@ -1,7 +1,9 @@
 """Feature extractors that are not ours: timm's, and users'."""
 
+import json
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -34,8 +36,10 @@ def from_timm(name: str, image_size: int) -> nn.Module:
 
 def pretrained(name: str, image_size: int) -> nn.Module:
     """A timm model by name, downloaded once from the Hugging Face hub, or from a folder that timm saved."""
+    if Path(name).is_dir() and not all(Path(name, file).is_file() for file in ("config.json", "model.safetensors")):
+        raise InputError(f"{name} needs a timm model's config.json and model.safetensors")
     try:
-        return _create(f"local-dir:{name}" if Path(name).is_dir() else name, image_size, weights=True)
+        return _create(name, image_size, weights=True)
     except Exception as error:  # the hub's client has errors of its own
         reason = next(iter(str(error).splitlines()), type(error).__name__)
         raise InputError(f"can't load the pretrained model {name}: {reason}") from error
@@ -44,9 +48,18 @@ def pretrained(name: str, image_size: int) -> nn.Module:
 def _create(name: str, image_size: int, weights: bool) -> nn.Module:
     import timm
 
-    config = timm.get_pretrained_cfg(name)
-    sized = {"img_size": image_size} if config and config.fixed_input_size else {}
-    return timm.create_model(name, pretrained=weights, num_classes=0, **sized)  # type: ignore[arg-type]
+    is_folder = weights and Path(name).is_dir()
+    architecture = json.loads(Path(name, "config.json").read_bytes())["architecture"] if is_folder else name
+    name = f"local-dir:{name}" if is_folder else name
+    return timm.create_model(name, pretrained=weights, num_classes=0, **size_arguments(architecture, image_size))
+
+
+def size_arguments(architecture: str, image_size: int) -> dict[str, Any]:
+    """Transformers must be told their images' size."""
+    import timm
+
+    config = timm.get_pretrained_cfg(architecture)
+    return {"img_size": image_size} if config and config.fixed_input_size else {}
 
 
 def timm_image_size(name: str) -> int:
@@ -54,7 +67,7 @@ def timm_image_size(name: str) -> int:
     import timm
 
     if "." in name and timm.is_model(name):
-        raise InputError(f"--backbone {name} names pretrained weights, and runs train from scratch: leave the tag off")
+        raise InputError(f"--backbone {name} names pretrained weights: add --recipe pretrained, or leave the tag off")
     if not timm.is_model(name):
         close = name_some(get_close_matches(name, ["convnet", "resnet32", *timm.list_models()]))
         raise InputError(f"--backbone {name} is not built in, in timm, or FILE.py:NAME. The nearest: {close or 'none'}")

@@ -39,6 +39,10 @@ class Parts:
 
         name, size = self._settings.backbone, self._settings.image_size
         assert name and size
+        if self._settings.recipe == "pretrained":
+            from .pretrained import Fixed, Pretrained
+
+            return Fixed(name, size) if self._settings.frozen else Pretrained.named(name, size)
         if name in BUILT_IN["backbone"]:
             return self._bound("backbone")()
         return Adapted(self._bound("backbone")() if is_plug_in(name) else from_timm(name, size), size)
@@ -61,7 +65,8 @@ class Parts:
 
     def try_out(self, kind: str) -> None:
         """Make a part that is not ours, so that a mistake shows before any run starts."""
-        if (name := getattr(self._settings, kind)) in BUILT_IN[kind]:
+        name = getattr(self._settings, kind)
+        if name in BUILT_IN[kind] and (kind, self._settings.recipe) != ("backbone", "pretrained"):
             return
         from .objective import Objective
         from .updates import Update

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import ceil
+from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
 from ..memory import ClassIndex, InputError, Rules
 from ..memory.errors import name_some
-from .catalogue import BUILT_IN, IMAGE_SIZES, METHODS
+from .catalogue import BUILT_IN, IMAGE_SIZES, METHODS, PRETRAINED_SIZES
 from .parts import Parts
 from .plugins import is_plug_in, read_plug_in
 from .recipes import RECIPES
@@ -47,6 +48,8 @@ class Plan:
 
     def train_images(self, task: int) -> int:
         """For showing progress. A method may reserve a few, and a user's own policy may split in its own way."""
+        if self.settings.frozen:
+            return sum(self.sizes[name] for name in self.tasks[task])
         budget, share = self.exemplars_after(max(task - 1, 0)), 2 if self.settings.update == "recall" else 1
         replayed = sum(ceil(min(self.sizes[name], budget) / share) for name in self.classes_after(task - 1))
         return self.settings.epochs_of(task) * (replayed + sum(self.sizes[name] for name in self.tasks[task]))
@@ -87,6 +90,8 @@ def allowed_cores() -> int:
 def make_plan(run: str, given: Settings, tasks: list[list[str]], classes: Mapping[str, ClassIndex], cores: int) -> Plan:
     """Parameters that no part takes are left out of the plan's settings."""
     code: dict[str, str] = {}
+    if given.fine_tune and given.recipe != "pretrained":
+        raise InputError("--fine-tune goes with --recipe pretrained")
     settings = _with_method(given.with_recipe(), code)
     assert settings.backbone and settings.batch_size and settings.epochs
     divided = {name: index.divide(settings.validation) for name, index in classes.items()}
@@ -102,7 +107,7 @@ def make_plan(run: str, given: Settings, tasks: list[list[str]], classes: Mappin
     # By new images alone, so that methods which are compared get the same epochs.
     steps = fmean(ceil(sum(sizes[name] for name in task) / settings.batch_size) for task in tasks)
     least_epochs = 1 if given.epochs else ceil(RECIPES[settings.recipe].least_steps / steps)
-    smallest, largest = _image_sizes(settings.backbone)
+    smallest, largest = PRETRAINED_SIZES if settings.recipe == "pretrained" else _image_sizes(settings.backbone)
     side = 8 * round(median(index.side for index in classes.values()) / 8)
     threads = settings.threads or min(cores, MOST_DEFAULT_THREADS)
     taken = {name for kind in BUILT_IN for name in Parts(settings, code).parameters(kind)}
@@ -123,9 +128,13 @@ def _with_method(settings: Settings, code: dict[str, str]) -> Settings:
     """With the user's files read into `code`, and what the method decides filled in."""
     names = {kind: getattr(settings, kind) for kind in BUILT_IN}
     changes: dict[str, Any] = {kind: read_plug_in(name, code) for kind, name in names.items() if is_plug_in(name)}
+    if settings.recipe == "pretrained" and Path(names["backbone"]).is_dir():  # workers have other working directories
+        changes["backbone"] = str(Path(names["backbone"]).resolve())
     method = METHODS.get(settings.method)
     if method and method.exemplars is not None:
         changes |= {"update": "none", "exemplars": method.exemplars, "total_exemplars": None}
+    elif settings.frozen:  # nothing is forgotten, so there is nothing to repair
+        changes["update"] = "none"
     elif settings.update == "own":
         own = getattr(method or Parts(settings.model_copy(update=changes), code).find("method"), "update", "none")
         if own not in BUILT_IN["update"]:

@@ -76,7 +76,10 @@ def require_sound(plans: Sequence[Plan], parameters: Iterable[str]) -> None:
 
         require_cuda()
     for kind in BUILT_IN:
-        distinct = {repr((getattr(p.settings, kind), p.parts.parameters(kind), p.image_size)): p for p in plans}
+        distinct = {
+            repr((getattr(p.settings, kind), p.parts.parameters(kind), p.image_size, p.settings.recipe)): p
+            for p in plans
+        }
         for plan in distinct.values():
             plan.parts.try_out(kind)
 

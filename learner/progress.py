@@ -13,6 +13,9 @@ class Observer:
     def ingesting(self, images: int) -> None:
         """A source of this many images is about to be copied into the run's store."""
 
+    def begin(self, description: str, total: int) -> None:
+        """Some other work on this many images begins."""
+
     def starting(self, plan: Plan, learned: int, notes: list[str]) -> None:
         """The run begins, or resumes after `learned` tasks."""
 

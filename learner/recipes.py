@@ -12,22 +12,36 @@ class Recipe:
     least_steps: int = 0
 
 
+FAST: dict[str, Any] = {
+    "backbone": "convnet",
+    "optimizer": "muon",
+    "epochs": 4,
+    "first_epochs": 8,
+    "batch_size": 128,
+    "learning_rate": 0.01,
+    "weight_decay": 0.05,
+    "warmup": 0.15,
+    "hold": 0.0,
+    "shift": 0.0625,
+    "flip_average": True,
+}
 RECIPES = {
-    "fast": Recipe(
-        {
-            "backbone": "convnet",
-            "optimizer": "muon",
-            "epochs": 4,
-            "first_epochs": 8,
-            "batch_size": 128,
-            "learning_rate": 0.01,
-            "weight_decay": 0.05,
-            "warmup": 0.15,
-            "hold": 0.0,
-            "shift": 0.0625,
-            "flip_average": True,
-        },
-        least_steps=100,
+    "fast": Recipe(FAST, least_steps=100),
+    "best": Recipe(
+        FAST | {"backbone": "widenet", "epochs": 18, "first_epochs": 24, "shift": 0.125},
+        least_steps=400,
+    ),
+    "pretrained": Recipe(
+        FAST
+        | {
+            "backbone": "vit_small_patch14_dinov2.lvd142m",
+            "optimizer": "adam",
+            "epochs": 2,
+            "first_epochs": 2,
+            "batch_size": 16,
+            "learning_rate": 0.00001,
+            "flip_average": False,
+        }
     ),
     "paper": Recipe(
         {

@@ -14,6 +14,8 @@ from .recipes import RECIPES
 
 PLACE = {"address", "device", "in_process"}  # where a run executes may change between attempts
 SWAP_SETTINGS = {"threshold", "access_limit", "sample_budget", "strategy"}
+TRAINING_SETTINGS = {"method", "update", "optimizer", "epochs", "first_epochs", "batch_size", "learning_rate"}
+TRAINING_SETTINGS |= {"weight_decay", "warmup", "hold", "shift"}
 
 
 class Settings(BaseModel):
@@ -28,8 +30,10 @@ class Settings(BaseModel):
     """How a swap chooses: random, herding, testing, kmeans, gng, nearest, or FILE.py:NAME."""
     params: dict[str, Any] = {}
     """Parameters of the method, update policy, strategy or backbone, as --params.NAME VALUE."""
-    recipe: Literal["fast", "paper"] = "fast"
+    recipe: Literal["fast", "best", "paper", "pretrained"] = "fast"
     """Backbone, optimiser and schedule. Each part is also a setting of its own."""
+    fine_tune: bool = False
+    """With the `pretrained` recipe, train the backbone too. Otherwise it is frozen, and only a classifier is fitted."""
     tasks: int = Field(10, ge=1)
     """How many tasks the classes are divided into."""
     first_task: int | None = Field(None, ge=1)
@@ -58,7 +62,8 @@ class Settings(BaseModel):
     """Random shifts and mirroring of training images."""
 
     backbone: str | None = None
-    """convnet, widenet, resnet32, a timm model such as resnet18, or FILE.py:NAME. Default: the recipe's."""
+    """convnet, widenet, resnet32, a timm model such as resnet18, or FILE.py:NAME. For the `pretrained` recipe, a
+    timm model or its folder. Default: the recipe's."""
     optimizer: Literal["muon", "adam"] | None = None
     """Default: the recipe's."""
     epochs: int | None = Field(None, ge=1, le=100_000)
@@ -98,10 +103,12 @@ class Settings(BaseModel):
             name = field_name(key)
             if name in values:
                 raise ValueError(f"{flag(name)} is given twice")
-            if isinstance(value, str) and name not in ("class_order", "address") and not is_plug_in(value):
+            if isinstance(value, str) and name not in ("class_order", "address", "backbone") and not is_plug_in(value):
                 value = value.strip().lower()
                 if value == "none" and name in cls.model_fields and cls.model_fields[name].default is None:
                     value = None
+            if name == "backbone" and isinstance(value, str) and not (is_plug_in(value) or Path(value).is_dir()):
+                value = value.strip().lower()
             values[name] = value
         return values
 
@@ -128,7 +135,9 @@ class Settings(BaseModel):
         return {name.replace("-", "_"): _literal(value) for name, value in params.items()}
 
     @model_validator(mode="after")
-    def _one_place(self) -> Self:
+    def _consistent(self) -> Self:
+        if self.recipe == "pretrained" and is_plug_in(self.backbone or ""):
+            raise ValueError("--recipe pretrained takes a timm model or its folder as --backbone")
         if self.address and self.in_process:
             raise ValueError("--in-process runs without Ray, so it can't go with --address")
         return self
@@ -139,6 +148,10 @@ class Settings(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             raise InputError(where + explain(error)) from error
+
+    @property
+    def frozen(self) -> bool:
+        return self.recipe == "pretrained" and not self.fine_tune
 
     def epochs_of(self, task: int) -> int:
         epochs = self.epochs if task else self.first_epochs
@@ -151,7 +164,9 @@ class Settings(BaseModel):
 
     def idle(self) -> set[str]:
         """The settings that have no effect, given the others. The method's own update must have been filled in."""
-        idle = set()
+        idle = set(TRAINING_SETTINGS) if self.frozen else set()
+        if self.recipe != "pretrained":
+            idle.add("fine_tune")
         if self.update == "none":
             idle |= SWAP_SETTINGS
         if self.update == "stream":

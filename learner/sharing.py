@@ -16,7 +16,7 @@ from .plan import Plan
 from .settings import PLACE, SWAP_SETTINGS
 
 # These reach training only through the incoming state, or through what the key has in their place.
-NOT_IN_KEY = PLACE - {"device"} | SWAP_SETTINGS | {"recipe", "threads"}
+NOT_IN_KEY = PLACE - {"device"} | SWAP_SETTINGS | {"recipe", "fine_tune", "threads"}
 NOT_IN_KEY |= {"tasks", "first_task", "class_order", "epochs", "first_epochs", "params", "compare"}
 NOT_IN_FIRST_KEY = {"update", "exemplars", "total_exemplars"}
 
@@ -31,6 +31,8 @@ def training_key(plan: Plan, task: int, data: str, incoming_state: str) -> str:
         parameters["method"] = parameters["method"] if method.at_first == plan.settings.method else {}
     code = [plan.code.get(settings[kind].rpartition(":")[0]) for kind in parameters]
     inputs = [data, incoming_state, plan.tasks[: task + 1], plan.settings.epochs_of(task), plan.threads]
+    if plan.settings.recipe == "pretrained":
+        inputs.append(plan.settings.fine_tune)
     described = json.dumps([inputs, settings, parameters, code, version("amu-continual")], default=repr)
     return hashlib.sha256(described.encode()).hexdigest()[:32]
 

@@ -16,12 +16,16 @@ class Stream:
     """Yields the working memory of each round. Without draws, it stays as it is."""
 
     def __init__(
-        self, exemplars: ByClass, rounds: Rounds, memory: TaskMemory, read: Mapping[str, int], image_size: int
+        self,
+        exemplars: ByClass,
+        rounds: Rounds,
+        memory: TaskMemory | None = None,
+        read: Mapping[str, int] | None = None,
     ) -> None:
         self.exemplars, self.rounds = exemplars, rounds
         self.drawn: Counter[str] = Counter()
         self.waited = 0.0
-        self._memory, self._read, self._image_size = memory, Counter(read), image_size
+        self._memory, self._read = memory, Counter(read)
 
     def __iter__(self) -> Iterator[ByClass]:
         if not self.rounds.draws:
@@ -39,12 +43,13 @@ class Stream:
     def _refreshed(self, counts: dict[str, int]) -> ByClass:
         """Fresh images push out those that have been held longest."""
         exemplars = dict(self.exemplars)
-        if not counts:
+        if not (counts and self._memory):
             return exemplars
         # Going on from where the last draw ended, a class shows all its images before any comes again.
         grant = self._memory.draw(counts, "stream", starts={n: self._read[n] + self.drawn[n] for n in counts})
         self.drawn.update(grant.counts)
         for name, samples in grant.samples.items():
-            fresh, held = Images.decode(samples, self._image_size), exemplars[name]
+            held = exemplars[name]
+            fresh = Images.decode(samples, held.pixels.shape[1])
             exemplars[name] = fresh + held[np.flatnonzero(~np.isin(held.ids, fresh.ids))[: len(held) - len(fresh)]]
         return exemplars

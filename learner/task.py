@@ -15,6 +15,7 @@ from ..memory import Memory, TaskMemory
 from ..memory.errors import CannotResume
 from ..memory.records import Pixels
 from .checkpoint import Checkpoint, snapshot
+from .discriminant import Moments
 from .exemplars import ByClass, Images, herd, stack
 from .hardware import Hardware
 from .loop import Assignment
@@ -23,7 +24,7 @@ from .randomness import derive_seed, seeded
 from .rounds import Rounds, streamed_rounds
 from .stream import Stream
 from .swapping import Swapper
-from .training import Training, train
+from .training import Training, fit_classifier, train
 from .updates import Review, StreamUpdate, Update
 
 Check = Callable[[bytes, Pixels, Labels], RecallCheck]
@@ -33,6 +34,7 @@ Check = Callable[[bytes, Pixels, Labels], RecallCheck]
 class Outcome:
     model: Frozen
     exemplars: ByClass
+    moments: Moments | None
     record: TaskRecord
 
 
@@ -73,7 +75,7 @@ class Learner:
         if plan.compared:
             pixels, _ = stack(outcome.exemplars, outcome.exemplars)
             features = outcome.model.features(pixels, plan.flip_average).cpu()
-        return Checkpoint(network, torch.stack(means), ids, outcome.record, features).to_bytes()
+        return Checkpoint(network, torch.stack(means), ids, outcome.record, features, outcome.moments).to_bytes()
 
     def _incremental_train(self, network: Network, new: ByClass, exemplars: ByClass) -> Outcome:
         """The paper's Algorithm 1. Trains `network` in place."""
@@ -98,6 +100,7 @@ class Learner:
         return Outcome(
             model,
             kept | swap.exemplars | herded,
+            training.moments,
             TaskRecord(
                 new_classes=list(new),
                 check_recall=check.recall,
@@ -133,14 +136,17 @@ class Learner:
             read = self._memory.read_before()
             held = {name: len(images) for name, images in replayed.items()}
             rounds = streamed_rounds(plan, task, held, read, policy.new_weight)
-        return Stream(replayed, rounds, self._memory, read, plan.image_size)
+        return Stream(replayed, rounds, self._memory, read)
 
     def _train(self, network: Network, new: ByClass, stream: Stream) -> Training:
-        if not self._twin:
-            return train(network, new, stream, self._task, self._plan, self._hardware, self._advance)
-        record = self._twin.record
-        self._advance(record.train_images)
-        return Training(record.train_images, record.train_seconds, record.train_loss)
+        if self._twin:
+            record = self._twin.record
+            self._advance(record.train_images)
+            return Training(record.train_images, record.train_seconds, record.train_loss, self._twin.moments)
+        if self._plan.settings.frozen:
+            earlier = self._previous.moments if self._previous else None
+            return fit_classifier(network, new, earlier, self._hardware, self._advance)
+        return train(network, new, stream, self._task, self._plan, self._hardware, self._advance)
 
     def _herd(self, model: Frozen, name: str, images: Images, count: int) -> Images:
         """Herding's choices don't depend on how many follow, so a twin that made enough has made these."""

@@ -7,23 +7,29 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
+import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
+from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
 from ..memory.errors import CannotResume
 from .backbones import Backbone
 from .batches import Batches, as_input
+from .discriminant import Moments
 from .exemplars import ByClass, reserve, stack
 from .hardware import Hardware
-from .network import Frozen, Network
+from .network import Frozen, Network, class_mean
 from .objective import Step
 from .optimizers import Optimizer
 from .plan import Plan
+from .pretrained import Pretrained
 from .randomness import derive_seed, seeded
 from .stream import Stream
 
 WHITENING_VALUES = 3_000_000
 STATISTICS_BATCHES = 10
+IMPRINTED_IMAGES = 20
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class Training:
     images: int
     seconds: float
     loss: float
+    moments: Moments | None = None
 
 
 def train(
@@ -50,6 +57,11 @@ def train(
     classes = [*exemplars, *new]
     old_model = Frozen(network, hardware) if exemplars else None
     network.grow(len(new), derive_seed(settings.seed, task, "class weights"))
+    pretrained = isinstance(network.backbone, Pretrained)
+    if pretrained:  # from random class weights, the first gradients would spoil good features
+        model = old_model or Frozen(network, hardware)
+        means = [class_mean(model.features(images.pixels[:IMPRINTED_IMAGES])) for images in new.values()]
+        network.class_weights.data[len(exemplars) :] = torch.stack(means)
     network.place(hardware).train()
     with seeded(derive_seed(settings.seed, task, "torch")):
         objective = plan.parts.objective()
@@ -77,8 +89,9 @@ def train(
                 total += loss.detach()
                 advance(len(batch.labels))
         # The running statistics trail the weights, and in a short task they never catch up.
-        with hardware.autocast():
-            update_bn((batch.images for batch in islice(batches, STATISTICS_BATCHES)), network.backbone)
+        if not pretrained:
+            with hardware.autocast():
+                update_bn((batch.images for batch in islice(batches, STATISTICS_BATCHES)), network.backbone)
         if not math.isfinite(mean_loss := total.item() / len(batches)):
             raise CannotResume(f"training diverged in task {task + 1}: lower --learning-rate")
         if any(reserved[name] for name in new) and any(reserved[name] for name in exemplars):
@@ -86,6 +99,23 @@ def train(
             logits = model.logits(model.features(pixels))
             objective.calibrate(network, logits, torch.from_numpy(labels).to(hardware.device), len(exemplars))
     return Training(rounds.count * batches.images, time.perf_counter() - started, mean_loss)
+
+
+def fit_classifier(
+    network: Network, new: ByClass, earlier: Moments | None, hardware: Hardware, advance: Callable[[int], None]
+) -> Training:
+    """What takes the place of training on a frozen backbone."""
+    started, model, parts = time.perf_counter(), Frozen(network, hardware), []
+    for images in new.values():
+        parts.append(model.features(images.pixels).cpu())
+        advance(len(images))
+    features, labels = torch.cat(parts), np.repeat(range(len(new)), list(map(len, parts)))
+    with threadpool_limits(1, "blas"):
+        moments = Moments.of(features.numpy(), labels, len(new))
+        moments = earlier.followed_by(moments) if earlier else moments
+        network.set_classifier(*map(torch.from_numpy, moments.classifier()))
+    loss = functional.cross_entropy(network.logits(features), torch.from_numpy(labels) + len(moments.counts) - len(new))
+    return Training(len(labels), time.perf_counter() - started, loss.item(), moments)
 
 
 def _batches(

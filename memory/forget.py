@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -30,10 +30,24 @@ def forget(path: Path | str, classes: Collection[str] = (), images: Collection[P
     """
     if isinstance(classes, str) or isinstance(images, str | Path):  # "10" would be read as "1" and "0"
         raise InputError("give the classes and the images to forget as lists")
+    return _remove(path, lambda store: _find(store, [as_text(name) for name in classes], images))
+
+
+def retain(path: Path, digests: Ids) -> None:
+    """Remove every image but these."""
+    wanted = set(digests.tolist())
+
+    def others(store: Store) -> Doomed:
+        return {at: ids[[d not in wanted for d in originals(ids).tolist()]] for at, ids in _stored(store).items()}
+
+    _remove(path, others)
+
+
+def _remove(path: Path | str, find: Callable[[Store], Doomed]) -> dict[str, int]:
     staging = Path(path) / ".rewritten"
     with Store(path, alone=True) as store:
         shutil.rmtree(staging, ignore_errors=True)  # an interrupted call's copies
-        doomed = _find(store, [as_text(name) for name in classes], images)
+        doomed = {place: ids for place, ids in find(store).items() if len(ids)}
         shards = sorted({store.shard_number(name) for name, _ in doomed})
         try:
             # Deleted values linger in free pages, and a compacting copy keeps them in the gaps of its pages.
@@ -53,23 +67,26 @@ def _find(store: Store, classes: Collection[str], images: Collection[Path | str]
     held = store.classes()
     if unknown := [name for name in classes if name not in held]:
         raise InputError(f"{store.path} has no class {name_some(unknown)}, so nothing was forgotten")
-    stored = {(name, split): index.ids(split) for name, index in held.items() for split in SPLITS}
-    digests = _digests(store, stored, images) if images else []
-    doomed = {
+    digests = find_images(store, images) if images else []
+    return {
         (name, split): ids if name in classes else ids[np.isin(originals(ids), digests)]
-        for (name, split), ids in stored.items()
+        for (name, split), ids in _stored(store).items()
     }
-    return {place: ids for place, ids in doomed.items() if len(ids)}
 
 
-def _digests(store: Store, stored: Doomed, images: Iterable[Path | str]) -> list[int]:
+def _stored(store: Store) -> Doomed:
+    return {(name, split): index.ids(split) for name, index in store.classes().items() for split in SPLITS}
+
+
+def find_images(store: Store, images: Collection[Path | str]) -> list[int]:
+    """The digests of images that are given as files, or by the names that they had in their sources."""
     named: dict[str, set[int]] = {as_text(os.fspath(image)): set() for image in images}
     files = {}
     for image in filter(os.path.isfile, images):
         if isinstance(record := Item("", None, os.fspath(image)).read(), Record):
             files[as_text(os.fspath(image))] = record.digest
     present = set()
-    for (name, split), ids in stored.items():
+    for (name, split), ids in _stored(store).items():
         origins = store.shard(name).origins(name, split)
         for image_id, digest in zip(ids.tolist(), originals(ids).tolist(), strict=True):
             present.add(digest)

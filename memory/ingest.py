@@ -26,11 +26,14 @@ SMALL_RECORD_SIDE = 64
 
 @dataclass
 class IngestReport:
+    """`origins` has each readable image of the source by its digest, and where the source had it."""
+
     added: int = 0
     already_stored: int = 0
     held_out: int = 0
     unreadable: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    origins: findings.Origins = field(default_factory=lambda: defaultdict(dict), repr=False)
 
 
 def ingest(path: Path | str, source: Source, advance: Callable[[int], None] = lambda images: None) -> IngestReport:
@@ -39,7 +42,7 @@ def ingest(path: Path | str, source: Source, advance: Callable[[int], None] = la
         raise InputError(f"class names may have {LONGEST_CLASS_NAME} bytes: shorten {name_some(long, 1)}")
     create_store(Path(path))
     report = IngestReport(notes=list(source.notes))
-    origins: findings.Origins = defaultdict(dict)
+    origins = report.origins
     # Ingests take turns, so that each sees the splits that the last one chose.
     with Store(path) as store, lock(store.path / WRITE_LOCK), closing(_read_parts(source)) as parts:
         before = store.classes()

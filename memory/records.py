@@ -32,7 +32,8 @@ def digest_of(content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8]) >> 2
 
 
-def encode(image: Image.Image, origin: str = "", group: int = 0) -> Record:
+def upright(image: Image.Image) -> Image.Image:
+    """As RGB, the right way up, and no larger than it is stored."""
     if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
         raise ValueError("32-bit pixels have no known range: save it with 8 or 16 bits")
     image.draft("RGB", (STORED_SHORT_SIDE, STORED_SHORT_SIDE))  # large JPEGs decode at a fraction of their size
@@ -40,6 +41,11 @@ def encode(image: Image.Image, origin: str = "", group: int = 0) -> Record:
     image = _as_rgb(image)
     if min(image.size) > STORED_SHORT_SIDE:
         image = ImageOps.cover(image, (STORED_SHORT_SIDE, STORED_SHORT_SIDE))
+    return image
+
+
+def encode(image: Image.Image, origin: str = "", group: int = 0) -> Record:
+    image = upright(image)
     data, codec = image.tobytes(), "raw"
     digest = digest_of(b"%d:" % image.width + data)
     if image.width * image.height > LARGEST_RAW_AREA:
@@ -62,6 +68,11 @@ def decode(packed: memoryview, size: int) -> Pixels:
     else:
         image = Image.open(io.BytesIO(data), formats=["JPEG"])
         image.draft("RGB", (size, size))
+    return square(image, size)
+
+
+def square(image: Image.Image, size: int) -> Pixels:
+    """Scaled by the short side, then cropped at the centre."""
     return np.asarray(ImageOps.fit(image, (size, size)))
 
 

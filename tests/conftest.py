@@ -47,3 +47,15 @@ def amu(monkeypatch, capsys, tmp_path):
         return status, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """A tiny transformer in a folder, as timm saves one. Its random weights tell colours apart."""
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    folder, model = tmp_path_factory.mktemp("Backbone"), timm.create_model("test_vit", depth=1)
+    timm.models._hub.save_for_hf(model, folder, model_args={"depth": 1}, safe_serialization=True)
+    return folder

@@ -74,7 +74,7 @@ def test_a_stream_shows_every_image_before_any_twice_and_keeps_its_size(store):
     with Memory(store) as memory:
         tasks = iter(Run(memory, Rules([["a"], ["b"]], exemplars=5)))
         everything = Images.decode(next(tasks)[0].read_class("a"), 16)
-        stream = Stream({"a": everything[:5]}, Rounds(10, draws=[{"a": 2}] * 10), next(tasks)[0], {"a": 7}, 16)
+        stream = Stream({"a": everything[:5]}, Rounds(10, draws=[{"a": 2}] * 10), next(tasks)[0], {"a": 7})
         held = [exemplars["a"] for exemplars in stream]
     assert all(len(set(images.ids)) == len(images) == 5 for images in held)
     assert sorted(np.concatenate([images.ids[:2] for images in held])) == list(everything.ids)

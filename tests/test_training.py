@@ -108,7 +108,7 @@ def test_no_step_reads_a_value_back_from_the_device(recipe, method):
         train(
             network,
             new,
-            Stream(old, Rounds(1), None, {}, 16),
+            Stream(old, Rounds(1)),
             1,
             plan,
             FLOAT32,

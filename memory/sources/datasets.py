@@ -74,10 +74,14 @@ def _pair(dataset: Any, position: int) -> Sequence[Any]:
 
 def _get_image(dataset: Any, turn: threading.Lock, position: int) -> Image.Image:
     with turn:  # a dataset may share one file handle between its items
-        image = _pair(dataset, position)[0]
-        if isinstance(image, Image.Image):
-            return image.copy()
-        pixels = np.array(np.asarray(image))
+        return as_image(_pair(dataset, position)[0])
+
+
+def as_image(image: Any) -> Image.Image:
+    """A copy of a PIL image, an array or a tensor."""
+    if isinstance(image, Image.Image):
+        return image.copy()
+    pixels = np.array(np.asarray(image))
     # Tensors have their channels first, and arrays usually last.
     if pixels.ndim == 3 and pixels.shape[0] in (1, 3, 4) and (hasattr(image, "permute") or pixels.shape[2] > 4):
         pixels = pixels.transpose(1, 2, 0)

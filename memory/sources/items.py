@@ -5,13 +5,14 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from PIL import Image, UnidentifiedImageError
 
 from ..index import Split
-from ..records import Record, encode
+from ..records import Pixels, Record, encode, square, upright
 
+Result = TypeVar("Result")
 IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
 TRAIN_NAMES = ("train", "training")
 TEST_NAMES = ("test", "testing", "val", "valid", "validation")  # the first that is there is used
@@ -27,11 +28,18 @@ class Item(NamedTuple):
 
     def read(self) -> Record | str:
         """The item's record, or why it has none."""
+        return self._open(lambda image: encode(image, self.origin, self.group))
+
+    def pixels(self, size: int) -> Pixels | str:
+        """As the store would serve it, but for the loss of compression."""
+        return self._open(lambda image: square(upright(image), size))
+
+    def _open(self, use: Callable[[Image.Image], Result]) -> Result | str:
         try:
             if not isinstance(self.content, str):
-                return encode(self.content(), self.origin, self.group)
+                return use(self.content())
             with Image.open(self.content, formats=IMAGE_FORMATS) as image:
-                return encode(image, self.origin, self.group)
+                return use(image)
         except UnidentifiedImageError:
             return "not an image in a supported format"
         except Exception as error:  # damaged files make Pillow's decoders raise nearly anything

@@ -1,0 +1,31 @@
+"""A project's report.html: each class's standing, and the images to look at."""
+
+import io
+from base64 import b64encode
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from .pages import render_page
+from .standing import Standing
+
+
+class Exhibit(NamedTuple):
+    name: str
+    label: str
+    taken_for: str
+    pixels: NDArray[np.uint8]
+
+    def jpeg(self) -> str:
+        Image.fromarray(self.pixels).save(file := io.BytesIO(), "JPEG", quality=85)
+        return b64encode(file.getvalue()).decode()
+
+
+def render_project(
+    name: str, standing: Standing, notes: list[str], suspects: list[Exhibit], confused: list[Exhibit]
+) -> str:
+    return render_page(
+        "project.html.jinja", name=name, standing=standing, notes=notes, suspects=suspects, confused=confused
+    )

@@ -1,0 +1,92 @@
+"""A project's classifier: the discriminant, with a calibrated confidence and a flag for the unfamiliar."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from ...evaluation.metrics import Labels
+from ..discriminant import Floats, Moments
+from .roster import Roster
+
+FOLDS = 5
+FALSE_ALARMS = 0.03
+RIVALS = 20  # the classes beyond these have no weight in an image's confidence
+ROWS_AT_ONCE = 4096
+TEMPERATURES = np.geomspace(0.25, 4096, 57)
+MOST_CALIBRATED = 5000
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """An image is unfamiliar if its features' dot product with every one of `directions` is below `floor`."""
+
+    weights: Floats
+    offsets: Floats
+    directions: Floats
+    floor: Floats
+
+    def judge(self, features: Floats) -> tuple[Floats, bool]:
+        """One image's probabilities, and whether it is unfamiliar. einsum, as BLAS's idle threads slow torch's."""
+        logits, likeness = (np.einsum("cf,f->c", matrix, features) for matrix in (self.weights, self.directions))
+        return softmax((logits + self.offsets).astype(np.float64)), bool(likeness.max() < self.floor)
+
+
+class Verdicts(NamedTuple):
+    """Of each image, by a classifier that was fitted without it. `doubt` is how much likelier `predicted` is than its
+    label, and is 0 for an image that is all there is of its class."""
+
+    predicted: Labels
+    doubt: Floats
+
+
+def fit(features: Floats, roster: Roster, tuned: bool) -> tuple[Classifier, Verdicts]:
+    """If the backbone was `tuned` on the training images, only the held-out ones can show how sure to be."""
+    labels, training, classes = roster.labels, ~roster.held_out, len(roster.classes)
+    folds = np.full(len(labels), FOLDS)
+    folds[np.flatnonzero(training)[np.argsort(labels[training], kind="stable")]] = np.arange(training.sum()) % FOLDS
+    moments = Moments.of(features[training], labels[training], classes)
+
+    rivals = np.empty((len(labels), min(RIVALS, classes)), np.int64)
+    logits, likeness, judged = np.empty(rivals.shape), np.empty(len(labels)), np.empty(len(labels), np.bool_)
+    for fold in np.unique(folds):
+        rows = np.flatnonzero(folds == fold)
+        rest = moments if fold == FOLDS else moments.without(Moments.of(features[rows], labels[rows], classes))
+        judged[rows] = rest.counts[labels[rows]] > 0
+        fitted = _classifier(rest if rest.counts.any() else moments)
+        for part in np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1):
+            scores = features[part] @ fitted.weights.T + fitted.offsets
+            rivals[part] = np.argpartition(-scores, [0, rivals.shape[1] - 1])[:, : rivals.shape[1]]
+            logits[part] = np.take_along_axis(scores, rivals[part], 1)
+            likeness[part] = (features[part] @ fitted.directions.T).max(1)
+
+    fair = judged & ~training if tuned and not training.all() else judged
+    temperature = _temperature(logits[fair][:MOST_CALIBRATED], (rivals[:, 0] == labels)[fair][:MOST_CALIBRATED])
+    floor = np.quantile(likeness[fair], FALSE_ALARMS, method="lower") if fair.any() else -np.inf
+    shares = softmax(logits / temperature, 1)
+    doubt = judged * (shares[:, 0] - (shares * (rivals == labels[:, None])).sum(1))
+    return _classifier(moments, temperature, float(floor)), Verdicts(rivals[:, 0].copy(), doubt.astype(np.float32))
+
+
+def _classifier(moments: Moments, temperature: float = 1.0, floor: float = -np.inf) -> Classifier:
+    weights, offsets = moments.classifier()
+    directions = moments.sums / np.maximum(np.linalg.norm(moments.sums, axis=1, keepdims=True), 1e-12)
+    arrays = weights / temperature, offsets / temperature, directions, floor
+    return Classifier(*(np.array(array, np.float32, order="C") for array in arrays))
+
+
+def _temperature(logits: Floats, right: np.ndarray) -> float:
+    """The one under which the top class's probability best predicts whether it is right.
+
+    With Platt's targets, a few images without a mistake don't pass for certainty.
+    """
+    if not len(right):
+        return float(TEMPERATURES[-1])
+    targets = np.where(right, (right.sum() + 1) / (right.sum() + 2), 0)
+
+    def loss(temperature: float) -> float:
+        top = softmax(logits / temperature, 1)[:, 0].clip(1e-9, 1 - 1e-9)
+        return -(targets * np.log(top) + (1 - targets) * np.log1p(-top)).sum()
+
+    return float(min(TEMPERATURES, key=loss))

@@ -1,0 +1,52 @@
+"""A project's model as one ONNX file."""
+
+import json
+import logging
+import warnings
+from importlib.util import find_spec
+
+import torch
+from torch import Tensor, nn
+
+from ...memory import InputError
+from ..batches import as_input
+from ..pretrained import Pretrained
+from .classifier import Classifier
+
+
+class Whole(nn.Module):
+    """From bytes to probabilities, with the normalisation inside."""
+
+    def __init__(self, backbone: Pretrained, classifier: Classifier) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.head = nn.ParameterDict({name: torch.tensor(array) for name, array in vars(classifier).items()})
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        features, head = self.backbone(as_input(images, torch.float32)), self.head
+        logits = features @ head["weights"].T + head["offsets"]
+        return logits.softmax(1), (features @ head["directions"].T).amax(1) < head["floor"]
+
+
+def as_onnx(backbone: Pretrained, classifier: Classifier, labels: list[str]) -> bytes:
+    if not find_spec("onnxscript"):
+        raise InputError("exporting needs ONNX Script: pip install onnxscript")
+    size = backbone.description.image_size
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):  # of torch's own internals
+        program = torch.onnx.export(
+            Whole(backbone, classifier).eval().requires_grad_(False),
+            (torch.zeros(2, size, size, 3, dtype=torch.uint8),),
+            input_names=["images"],
+            output_names=["probabilities", "unfamiliar"],
+            dynamic_shapes=({0: "batch"},),
+            verbose=False,
+        )
+    assert program
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    program.model.metadata_props["labels"] = json.dumps(labels)
+    program.model.metadata_props["images"] = (
+        f"RGB bytes, upright, scaled by the short side and cropped to {size}x{size}"
+    )
+    return program.model_proto.SerializeToString()

@@ -1,0 +1,136 @@
+"""A project's folder. Replacing model.safetensors commits a change: it names all else that counts."""
+
+import hashlib
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import safetensors.numpy
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+
+from ...evaluation.standing import Standing
+from ...memory import InputError
+from ...memory.files import damaged, lock, require_format, write_atomically
+from .classifier import Classifier, Verdicts
+from .roster import Roster
+
+FORMAT = 1
+LOCK = ".project.lock"
+REMEDY = "restore the project from a copy"
+Kind = Literal["rosters", "backbones"]
+SUFFIXES = {"rosters": ".msgpack", "backbones": ".safetensors"}
+
+
+class Version(BaseModel):
+    """The project after one change. `roster` and `backbone` are hashes, which name their files."""
+
+    change: Literal["teach", "rename"]
+    date: str
+    roster: str
+    backbone: str
+    source: str
+    image_size: int
+    tuned: bool
+
+
+class Manifest(BaseModel):
+    """The last of `versions` is the current one.
+
+    `shortened`: earlier ones have been dropped. `purging`: forgotten images may still be on disk.
+    """
+
+    versions: list[Version] = []
+    standing: Standing = Standing()
+    shortened: bool = False
+    purging: bool = False
+
+
+@dataclass(frozen=True)
+class Model:
+    manifest: Manifest
+    classifier: Classifier | None = None
+    verdicts: Verdicts | None = None
+
+
+class ProjectFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model, self.report = path / "model.safetensors", path / "report.html"
+        self.store, self.features = path / "store", path / "features"
+
+    @contextmanager
+    def locked(self, tell: Callable[[str], None], create: bool = False) -> Iterator[Model]:
+        """Changes take turns. Readers need no lock."""
+        if not (self.model.exists() or (create and (self.path / LOCK).exists())):
+            if not create:
+                raise self._absent()
+            if self.path.is_file() or any(file.name != LOCK for file in self.path.glob("[!.]*")):
+                raise InputError(f"{self.path} is neither a project nor empty: name a new folder for the project")
+            self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            turn = lock(self.path / LOCK, if_taken="taken")
+        except InputError:
+            tell(f"Waiting for another change to {self.path} to finish.")
+            turn = lock(self.path / LOCK)
+        with turn:
+            if not self.model.exists():
+                if (self.path / "rosters").exists():
+                    raise InputError(f"{self.model} is missing: {REMEDY}")
+                self.commit(Model(Manifest()))
+            yield self.read()
+
+    def stamp(self) -> tuple[int, ...]:
+        """Differs after each change."""
+        try:
+            status = self.model.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            raise self._absent() from None
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    def read(self) -> Model:
+        self.stamp()
+        try:
+            with safe_open(self.model, "numpy") as file:
+                require_format(self.model, int(file.metadata()["format"]), FORMAT)
+                manifest = Manifest.model_validate_json(file.metadata()["manifest"])
+                if not manifest.standing.classes:
+                    return Model(manifest)
+                classifier = Classifier(*map(file.get_tensor, Classifier.__dataclass_fields__))
+                return Model(manifest, classifier, Verdicts(*map(file.get_tensor, Verdicts._fields)))
+        except (SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise damaged(self.model, REMEDY) from error
+
+    def commit(self, model: Model) -> None:
+        """And then delete the files that it no longer names."""
+        arrays = vars(model.classifier) | model.verdicts._asdict() if model.classifier and model.verdicts else {}
+        metadata = {"format": str(FORMAT), "manifest": model.manifest.model_dump_json()}
+        write_atomically(self.model, safetensors.numpy.save(arrays, metadata))
+        named = {name for version in model.manifest.versions for name in (version.roster, version.backbone)}
+        for path in (path for kind in (*SUFFIXES, "features") for path in self.path.glob(f"{kind}/*")):
+            if path.stem not in named:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    def file(self, kind: Kind, name: str) -> Path:
+        return self.path / kind / (Path(name).name + SUFFIXES[kind])
+
+    def add(self, kind: Kind, content: bytes) -> str:
+        file = self.file(kind, name := hashlib.sha256(content).hexdigest()[:16])
+        file.parent.mkdir(exist_ok=True)
+        write_atomically(file, content)
+        return name
+
+    def roster(self, versions: list[Version]) -> Roster:
+        """That of the last one."""
+        if not versions:
+            return Roster()
+        file = self.file("rosters", versions[-1].roster)
+        if not file.is_file() or hashlib.sha256(content := file.read_bytes()).hexdigest()[:16] != file.stem:
+            raise damaged(file, REMEDY)
+        return Roster.from_bytes(content)
+
+    def _absent(self) -> InputError:
+        return InputError(f"{self.path} is not a project: make one with 'amu teach'")

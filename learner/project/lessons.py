@@ -1,0 +1,106 @@
+"""From what a user brings to a change of the roster."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from mimetypes import guess_type
+from pathlib import Path
+from typing import Any
+
+from ...memory import InputError, Source, open_source
+from ...memory.errors import name_some
+from ...memory.findings import Origins
+from ...memory.sources import NAMED, Item
+from ...memory.sources.datasets import as_image
+from ...memory.sources.folders import files_in
+from ...memory.sources.items import as_text
+from .roster import Entry, Roster
+
+Images = Any  # a path, a folder, a PIL image or an array, or several of them
+Teachable = Path | str | Source | Mapping[str, Images]
+
+
+def items_of(images: Images) -> list[Item]:
+    """Folders are searched, for all but files that are plainly something else."""
+    is_one = isinstance(images, str | os.PathLike) or getattr(images, "ndim", 0) in (2, 3)
+    items = []
+    for position, image in enumerate([images] if is_one or not isinstance(images, Iterable) else images):
+        if not isinstance(image, str | os.PathLike):
+            items.append(Item(f"image {position}", None, partial(as_image, image)))
+        elif Path(image).is_dir():
+            files = (
+                file for file in files_in(os.fspath(image)) if (guess_type(file)[0] or "image").startswith("image")
+            )
+            items += [Item(as_text(file), None, file) for file in files]
+        else:
+            items.append(Item(as_text(os.fspath(image)), None, os.fspath(image)))
+    return items
+
+
+def as_source(given: Teachable, project: Path) -> Source:
+    """A folder that has images and no folders is one class, of its own name."""
+    if isinstance(given, Path | str):
+        folder = Path(given)
+        if given in NAMED or not folder.is_dir() or any(Path(file).parent != folder for file in files_in(str(folder))):
+            return open_source(given, apart_from=project)
+        given = {folder.resolve().name: folder}
+    if isinstance(given, Source):
+        return given
+    classes: dict[str, list[Item]] = {}
+    for name, images in given.items():
+        classes.setdefault(class_name(name), []).extend(items_of(images))
+    if not classes or not all(classes.values()):
+        raise InputError(f"there are no images of {name_some(n for n in classes if not classes[n]) or 'any class'}")
+    return Source(classes)
+
+
+def class_name(typed: object) -> str:
+    if not (name := as_text(str(typed)).strip()):
+        raise InputError("a class's name can't be empty")
+    return name
+
+
+def speller(known: Iterable[str]) -> Callable[[str], str]:
+    """Gives a name as it was first spelled, whatever its letter case."""
+    spellings = {name.casefold(): name for name in known}
+    return lambda name: spellings.setdefault(name.strip().casefold(), class_name(name))
+
+
+def respelled(source: Source, known: Iterable[str]) -> Source:
+    spell, notes = speller(known), list(source.notes)
+    classes: dict[str, list[Item]] = {}
+    for name, items in source.classes.items():
+        classes.setdefault(spell(name), []).extend(items)
+        notes += [f"{name!r} is taken to be the class {spell(name)!r}."] * (spell(name) != name)
+    return Source(classes, notes)
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """`classes` are those that the source had."""
+
+    roster: Roster
+    classes: set[str]
+    notes: list[str]
+
+
+def take_in(roster: Roster, origins: Origins, stored_for_testing: set[int]) -> Lesson:
+    """A known image takes its new label, and stays on its side of the hold-out."""
+    entries, classes, torn, moved = dict(roster.entries), set(), [], Counter[tuple[str, str]]()
+    for image, places in origins.items():
+        label, *others = {name for name, _ in places}
+        if others:
+            torn.append(" = ".join(item.origin for item in places.values()))
+            continue
+        earlier = entries.get(image)
+        entries[image] = Entry(label, earlier.held_out if earlier else image in stored_for_testing)
+        classes.add(label)
+        if earlier and earlier.label != label:
+            moved[earlier.label, label] += 1
+    new = len(entries) - len(roster.entries)
+    notes = [f"New images: {new:,}. Known already: {len(origins) - len(torn) - new:,}."]
+    notes += [f"Relabelled from {old!r} to {label!r}: {count:,}." for (old, label), count in moved.items()]
+    notes += [f"Left as they were, as the same image came under two labels: {name_some(torn, 20)}"] * bool(torn)
+    return Lesson(Roster(entries), classes, notes)

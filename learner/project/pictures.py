@@ -1,0 +1,40 @@
+"""A project's images by digest. The store has each under the label that it first came with."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from ...memory import InputError, Store
+from ...memory.index import SPLITS, Split
+from ...memory.records import Ids, Pixels
+
+
+class Pictures:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._homes: dict[int, tuple[str, Split]] = {
+            image: (name, split)
+            for split in SPLITS[::-1]  # an image that is in both counts as a training image
+            for name, index in store.classes().items()
+            for image in index.ids(split).tolist()
+        }
+
+    def for_testing(self) -> set[int]:
+        return {image for image, (_, split) in self._homes.items() if split == "test"}
+
+    def pixels(self, ids: Ids, size: int, threads: int = 1) -> Pixels:
+        pixels, rows = np.empty((len(ids), size, size, 3), np.uint8), defaultdict(list)
+        for row, image in enumerate(ids.tolist()):
+            rows[self._home(image)].append(row)
+        for (name, split), part in rows.items():
+            pixels[part] = self._store.fetch(split, {name: ids[part]}).pixels(size, threads)
+        return pixels
+
+    def origin(self, image: int) -> str:
+        name, split = self._home(image)
+        return self._store.shard(name).origins(name, split)[image]
+
+    def _home(self, image: int) -> tuple[str, Split]:
+        if image not in self._homes:
+            raise InputError(f"{self._store.path} lacks some of the project's images: restore it from a copy")
+        return self._homes[image]

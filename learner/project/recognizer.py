@@ -1,0 +1,188 @@
+"""A project from Python."""
+
+import threading
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...evaluation.standing import Standing, tally
+from ...memory import InputError
+from ...memory.errors import name_some
+from ...memory.files import write_atomically
+from ...memory.findings import skipped
+from ...memory.sources import Item
+from ..progress import Observer
+from ..settings import Settings
+from .classifier import Classifier
+from .folder import Model, ProjectFolder, Version
+from .lessons import Images, Teachable, as_source, items_of, respelled
+
+if TYPE_CHECKING:
+    from ..pretrained import Extractor
+    from .backbone import Engine
+    from .changes import Change
+
+IMAGES_AT_ONCE = 64
+TEACH_SETTINGS = {"backbone", "image_size", "fine_tune", "epochs", "learning_rate", "exemplars", "threshold"}
+TEACH_SETTINGS |= {"augment", "batch_size", "seed"}
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`top` has the likeliest labels and their confidences. An image that can't be read has only an `error`."""
+
+    path: str
+    label: str | None = None
+    confidence: float | None = None
+    unfamiliar: bool | None = None
+    top: dict[str, float] = field(default_factory=dict)
+    error: str | None = None
+
+
+class Recognizer:
+    """Any number of threads may predict, also during a change by any process. Each call sees one whole model."""
+
+    def __init__(
+        self,
+        project: Path | str,
+        *,
+        device: str = "auto",
+        threads: int | None = None,
+        float32: bool = False,
+        observer: Observer | None = None,
+    ) -> None:
+        """Without `float32`, the backbone computes in bfloat16 where that is native."""
+        place = Settings.checked({"device": device, "threads": threads})
+        self._folder, self._observer = ProjectFolder(Path(project).absolute()), observer or Observer()
+        self._read: tuple[object, Model] | None = None
+        self._lock = threading.Lock()
+
+        @cache
+        def engine() -> "Engine":
+            from .backbone import Engine
+
+            return Engine(place.device, place.threads, float32)
+
+        self._engine = engine
+
+    def teach(self, images: Teachable, **settings: Any) -> Standing:
+        """`images` is a source, a folder of one class, or images by label. `settings` are those of `amu teach`."""
+        if unknown := settings.keys() - TEACH_SETTINGS:
+            raise InputError(f"teach has no setting {name_some(sorted(unknown))}")
+        chosen = Settings.checked(settings | {"recipe": "pretrained", "method": "balanced"})
+        source = as_source(images, self._folder.path)
+        with self._change(create=True) as change:
+            return change.teach(source, chosen)
+
+    def rename(self, old: str, new: str) -> Standing:
+        """If the project has a class `new`, the two are merged."""
+        with self._change() as change:
+            return change.rename(old, new)
+
+    def undo(self) -> Standing:
+        """Take back the last teach or rename."""
+        with self._change() as change:
+            return change.undo()
+
+    def forget(self, classes: Collection[str] = (), images: Collection[Path | str] = ()) -> Standing:
+        """For good. An image is its file, or the name that it had when it was taught."""
+        if isinstance(classes, str) or isinstance(images, str | Path) or not (classes or images):
+            raise InputError("give a list of classes or of images to forget")
+        with self._change() as change:
+            return change.forget(classes, images)
+
+    def status(self) -> Standing:
+        """How each class does on the hold-out."""
+        return self._model().manifest.standing.model_copy(deep=True)
+
+    def history(self) -> list[Version]:
+        return [version.model_copy() for version in self._model().manifest.versions]
+
+    def predict(self, images: Images, top: int = 3) -> list[Prediction]:
+        """`images` is a path, a folder, a PIL image or an array, or several of them."""
+        if top < 1:
+            raise InputError("--top must be 1 or more")
+        return list(self._predict(items_of(images), top, *self._loaded()))
+
+    def evaluate(self, images: Teachable) -> Standing:
+        """On labelled images, given as for `teach`. If they have a test split, on that."""
+        classes, classifier, extractor = self._loaded()
+        source, number = respelled(as_source(images, Path("/")), classes), {name: n for n, name in enumerate(classes)}
+        labelled = [(name, item) for name, items in source.classes.items() for item in items]
+        labelled = [(name, item) for name, item in labelled if item.split == "test"] or labelled
+        predictions = list(self._predict([item for _, item in labelled], 1, classes, classifier, extractor))
+        read = [(name, found) for (name, _), found in zip(labelled, predictions, strict=True) if not found.error]
+        pairs = [(number[name], number[str(found.label)]) for name, found in read if name in number]
+        standing = tally(classes, *np.array(pairs, np.int64).reshape(-1, 2).T)
+        standing.classes = {name: entry for name, entry in standing.classes.items() if entry.scored}
+        standing.notes = source.notes + skipped({found.path: found.error for found in predictions if found.error})
+        for kind, taught in ("taught", True), ("untaught", False):
+            if flags := [found.unfamiliar for name, found in read if (name in number) == taught]:
+                standing.notes.append(
+                    f"Flagged as unfamiliar: {flags.count(True):,} of {len(flags):,} images of {kind} classes."
+                )
+        return standing
+
+    def export(self, file: Path | str) -> None:
+        """As ONNX, with the normalisation and the labels."""
+        classes, classifier, backbone = self._taught()
+        if Path(file).is_dir() or not Path(file).parent.is_dir() or Path(file).suffix.lower() != ".onnx":
+            raise InputError(f"can't export to {file}: name a file that ends in .onnx, in a folder that exists")
+        from .backbone import load
+        from .export import as_onnx
+
+        write_atomically(Path(file), as_onnx(load(backbone), classifier, classes))
+
+    def _predict(
+        self, items: list[Item], top: int, classes: list[str], classifier: Classifier, extractor: "Extractor"
+    ) -> Iterator[Prediction]:
+        self._observer.begin(f"Looking at {len(items):,} images", len(items))
+        with ThreadPoolExecutor(self._engine().threads) as decoders:
+            for start in range(0, len(items), size := max(IMAGES_AT_ONCE, extractor.batch_size)):
+                part = items[start : start + size]
+                read = list(decoders.map(lambda item: item.pixels(extractor.image_size), part))
+                features = iter(extractor(np.array([pixels for pixels in read if not isinstance(pixels, str)])))
+                for item, pixels in zip(part, read, strict=True):
+                    if isinstance(pixels, str):
+                        yield Prediction(item.origin, error=pixels)
+                        continue
+                    shares, unfamiliar = classifier.judge(next(features))
+                    best = {classes[label]: float(shares[label]) for label in np.argsort(-shares, kind="stable")[:top]}
+                    yield Prediction(item.origin, *next(iter(best.items())), unfamiliar, best)
+                self._observer.advance(len(part))
+
+    def _loaded(self) -> tuple[list[str], Classifier, "Extractor"]:
+        while True:
+            classes, classifier, backbone = self._taught()
+            try:
+                return classes, classifier, self._engine().extractor(backbone)
+            except FileNotFoundError:
+                if self._taught()[2] == backbone:  # otherwise an undo has just deleted it
+                    raise InputError(f"{backbone} is missing: restore the project from a copy") from None
+
+    def _taught(self) -> tuple[list[str], Classifier, Path]:
+        model = self._model()
+        if not model.classifier:
+            raise InputError(f"{self._folder.path} knows no class: teach it some with 'amu teach'")
+        backbone = self._folder.file("backbones", model.manifest.versions[-1].backbone)
+        return list(model.manifest.standing.classes), model.classifier, backbone
+
+    def _model(self) -> Model:
+        with self._lock:
+            stamp = self._folder.stamp()
+            if not self._read or self._read[0] != stamp:
+                self._read = stamp, self._folder.read()
+            return self._read[1]
+
+    @contextmanager
+    def _change(self, create: bool = False) -> Iterator["Change"]:
+        from .changes import Change
+
+        with self._folder.locked(self._observer.notice, create) as model:
+            yield Change(self._folder, model, self._engine, self._observer)

@@ -1,0 +1,57 @@
+"""Which images a project has learned from, and under which labels. The store only holds them."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import msgpack
+import numpy as np
+from numpy.typing import NDArray
+
+from ...evaluation.metrics import Labels
+from ...memory.records import Ids
+
+
+class Entry(NamedTuple):
+    label: str
+    held_out: bool
+
+
+@dataclass(frozen=True)
+class Roster:
+    """By the digest of each image's pixels. The arrays are in the order of the digests, and `classes` is sorted."""
+
+    entries: Mapping[int, Entry] = field(default_factory=dict)
+
+    @cached_property
+    def ids(self) -> Ids:
+        return np.array(sorted(self.entries), np.int64)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return sorted({entry.label for entry in self.entries.values()})
+
+    @cached_property
+    def labels(self) -> Labels:
+        number = {name: label for label, name in enumerate(self.classes)}
+        return np.array([number[self.entries[image].label] for image in self.ids.tolist()], np.int64)
+
+    @cached_property
+    def held_out(self) -> NDArray[np.bool_]:
+        """A class that has lost all its training images learns from its held-out ones."""
+        held_out = np.array([self.entries[image].held_out for image in self.ids.tolist()], np.bool_)
+        return held_out & np.isin(self.labels, self.labels[~held_out])
+
+    def renamed(self, old: str, new: str) -> "Roster":
+        return Roster({at: e._replace(label=new) if e.label == old else e for at, e in self.entries.items()})
+
+    def without(self, images: Collection[int], classes: Collection[str]) -> "Roster":
+        return Roster({at: e for at, e in self.entries.items() if at not in images and e.label not in classes})
+
+    def to_bytes(self) -> bytes:
+        return msgpack.packb(self.entries)
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Roster":
+        return cls({image: Entry(*entry) for image, entry in msgpack.unpackb(content, strict_map_key=False).items()})

@@ -1,0 +1,94 @@
+"""The classifier on frozen features, and the `pretrained` recipe in runs."""
+
+import numpy as np
+import pytest
+import timm
+import torch
+from helpers import outcome, quick_run
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import softmax
+from scipy.stats import multivariate_normal
+
+from amu.learner.discriminant import LEAST_SHRINKAGE, PRIOR_IMAGES, Moments
+from amu.learner.folder import RunFolder
+from amu.learner.hardware import Hardware
+from amu.learner.pretrained import Extractor, Pretrained
+from amu.learner.project.classifier import FALSE_ALARMS, fit
+from amu.learner.project.roster import Entry, Roster
+
+
+def blobs(sizes, width=6, seed=0):
+    random, labels = np.random.default_rng(seed), np.repeat(range(len(sizes)), sizes)
+    return np.random.default_rng(1).normal(size=(len(sizes), width))[labels] + random.normal(
+        size=(len(labels), width)
+    ), labels
+
+
+@given(st.lists(st.integers(2, 40), min_size=2, max_size=6), st.integers(1, 5))
+def test_the_discriminant_is_bayes_rule_for_gaussians_however_the_classes_arrive(sizes, first):
+    features, labels = blobs(sizes)
+    first, means = min(first, len(sizes) - 1), np.array([features[labels == n].mean(0) for n in range(len(sizes))])
+    freedom = len(labels) - len(sizes)
+    covariance = sum(np.outer(row, row) for row in features - means[labels]) / freedom
+    share = max(6 * PRIOR_IMAGES / (6 * PRIOR_IMAGES + freedom), LEAST_SHRINKAGE)
+    covariance = (1 - share) * covariance + share * np.diag(covariance).mean() * np.eye(6)
+    expected = softmax(np.stack([multivariate_normal(mean, covariance).logpdf(features) for mean in means], 1), 1)
+
+    early = labels < first
+    later = Moments.of(features[~early], labels[~early] - first, len(sizes) - first)
+    weights, offsets = Moments.of(features[early], labels[early], first).followed_by(later).classifier()
+    assert softmax(features @ weights.T + offsets, 1) == pytest.approx(expected, abs=1e-8)
+
+
+def roster_of(labels):
+    return Roster({image: Entry(f"{label:03}", image % 5 == 4) for image, label in enumerate(labels)})
+
+
+def test_confidence_and_false_alarms_are_what_they_claim_on_new_images():
+    (features, labels), (unseen, truth) = blobs([300] * 8), blobs([500] * 8, seed=2)
+    classifier, _ = fit(features.astype(np.float32), roster_of(labels), tuned=False)
+    shares, flags = map(np.array, zip(*map(classifier.judge, unseen), strict=True))
+    for low, high in (0, 0.6), (0.6, 0.9), (0.9, 1):
+        band = (shares.max(1) > low) & (shares.max(1) <= high)
+        assert shares.max(1)[band].mean() == pytest.approx((shares.argmax(1) == truth)[band].mean(), abs=0.05)
+    assert flags.mean() == pytest.approx(FALSE_ALARMS, abs=0.015)
+
+
+@pytest.mark.parametrize("sizes", [[1], [1, 1], [5], [1, 30], [2, 2, 2]])
+def test_very_few_images_are_recognised_and_none_is_doubted_for_being_alone(sizes):
+    labels = np.repeat(range(len(sizes)), sizes)
+    features = (16 * np.eye(8)[labels] + np.random.default_rng(0).normal(size=(len(labels), 8))).astype(np.float32)
+    classifier, verdicts = fit(features, roster_of(labels), tuned=False)
+    assert [classifier.judge(row)[0].argmax() for row in features] == list(labels)
+    assert not verdicts.doubt.any()
+
+
+def test_features_are_the_models_own_under_its_own_normalisation(backbone):
+    pixels = np.random.default_rng(0).integers(256, size=(3, 32, 32, 3), dtype=np.uint8)
+    model = timm.create_model(f"local-dir:{backbone}", pretrained=True, num_classes=0, img_size=32).eval()
+    mean, std = (torch.tensor(model.pretrained_cfg[key]) for key in ("mean", "std"))
+    expected = model(((torch.from_numpy(pixels) / 255 - mean) / std).permute(0, 3, 1, 2)).detach().numpy()
+    found = Extractor(Pretrained.named(str(backbone), 32), Hardware(torch.device("cpu"), torch.float32))(pixels)
+    assert found == pytest.approx(16 * expected / np.linalg.norm(expected, axis=1, keepdims=True), abs=1e-4)
+
+
+def test_a_frozen_run_looks_at_each_image_once_resumes_and_ends_as_one_task_would(
+    data, backbone, tmp_path, monkeypatch
+):
+    looked, look = [], Extractor.__call__
+    monkeypatch.setattr(Extractor, "__call__", lambda self, pixels: looked.append(len(pixels)) or look(self, pixels))
+    frozen = {"recipe": "pretrained", "backbone": str(backbone), "image_size": 48}
+    results, folder = quick_run(data, tmp_path / "three", **frozen), RunFolder(tmp_path / "three")
+    assert (sum(looked), sum(task.samples_read for task in results.tasks)) == (6 * 25, 0)
+    assert results.tasks[-1].test_recall == quick_run(data, tmp_path / "one", **frozen, tasks=1).tasks[0].test_recall
+    assert results.tasks[-1].accuracy["cnn"] > 40
+    before = outcome(folder.path)
+    folder.results.unlink()
+    folder.checkpoint(2).unlink()
+    quick_run(data, folder.path, **frozen)
+    assert outcome(folder.path) == before
+
+    tuned = quick_run(data, tmp_path / "tuned", **frozen, fine_tune=True)
+    assert [task.train_images for task in tuned.tasks] == [80, 92, 104]
+    assert set(tuned.tasks[1].check_recall) == set(tuned.tasks[0].new_classes)
