@@ -19,6 +19,7 @@ test: install
 	$(BIN)/pytest
 
 wheel: install
+	rm -rf build dist
 	$(BIN)/python -m pip wheel --no-deps --wheel-dir dist .
 
 # mypy and import-linter need the packages under a folder named amu.

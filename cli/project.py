@@ -218,6 +218,19 @@ def undo(project: Path, /) -> None:
 
 
 @project.command
+def redo(project: Path, /) -> None:
+    """Take back the last undo.
+
+    Parameters
+    ----------
+    project
+        A folder made by `amu teach`.
+    """
+    with _opened(project) as (recognizer, display):
+        display.changed(recognizer.redo(), project)
+
+
+@project.command
 def forget(
     project: Path,
     /,
@@ -234,10 +247,8 @@ def forget(
     classes
         Names of classes.
     images
-        Image files, or the names that the report shows.
+        Image files, or the names or ids that the report shows.
     """
-    if not classes and not images:
-        raise InputError("say what to forget, with --class NAME or --image FILE")
     with _opened(project) as (recognizer, display):
         display.changed(recognizer.forget(classes, images), project)
 

@@ -14,7 +14,7 @@ from ..learner.settings import Settings
 from ..learner.sharing import SharedWork
 from ..memory.sources import NAMED
 from .joining import joined
-from .places import Node, Places, most_cores, this_machine
+from .places import Node, Places, cores_of_any, this_machine
 from .private_ray import private_ray
 from .submitted import situated
 
@@ -32,17 +32,19 @@ def run(
     data, out, settings = situated(data, out, settings or Settings.checked({}), observer.notice)
     folder = RunFolder(out)
     with opened(data, out, settings, observer) as (found, nodes), folder.locked():
-        job = prepare(found, folder, settings, most_cores(nodes), fresh, observer)
+        job = prepare(found, folder, settings, cores_of_any(nodes), fresh, observer)
         results = take_stock(job, observer)
         if not results.complete:
-            with hired(job.store, settings, places_for(settings, job.plan.threads), observer) as workers:
+            with hired(job.store, settings, places_for(settings, nodes, job.plan.threads), observer) as workers:
                 learn_tasks(job, results, workers, observer, SharedWork())
         folder.write_report(results)
         return results
 
 
-def places_for(settings: Settings, threads: int, runs: int = 1, per_gpu: int = 1) -> Places:
-    return Places(threads, settings.device, runs, per_gpu, on_cluster=bool(settings.address))
+def places_for(settings: Settings, nodes: list[Node], threads: int, runs: int = 1, per_gpu: int = 1) -> Places:
+    """A cluster that had GPUs at the start is asked for them, even if the autoscaler has taken them away since."""
+    had_gpus = settings.address and settings.device == "auto" and any(node.get("GPU") for node in nodes)
+    return Places(threads, "cuda" if had_gpus else settings.device, runs, per_gpu, on_cluster=bool(settings.address))
 
 
 @contextmanager
@@ -58,7 +60,7 @@ def opened(data: Path | str, out: Path, settings: Settings, observer: Observer) 
 
         server = None if data in NAMED else find_server(Path(data))
         found = Data.of_store(Path(data), Remote(server).classes()) if server else Data.open(data, out)
-        yield found, await_nodes(places_for(settings, settings.threads or 1).demand(nodes_with({})), observer.notice)
+        yield found, await_nodes(places_for(settings, nodes_with({}), settings.threads or 1).demand(), observer.notice)
 
 
 @contextmanager

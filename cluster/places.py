@@ -22,8 +22,9 @@ def this_machine() -> Node:
     return {"CPU": allowed_cores(), "GPU": gpus, "memory": psutil.virtual_memory().total * RAYS_SHARE_OF_MEMORY}
 
 
-def most_cores(nodes: Sequence[Node]) -> int:
-    return int(max(node["CPU"] for node in nodes))
+def cores_of_any(nodes: Sequence[Node]) -> int:
+    """What a learner can count on, whichever node it gets."""
+    return int(min(node["CPU"] for node in nodes))
 
 
 @dataclass(frozen=True)
@@ -56,4 +57,4 @@ class Places:
     def default_threads(self, nodes: Sequence[Node]) -> int:
         """Several learners of few threads do more than one of many."""
         on_a_node = ceil(self.learners(nodes) / len(nodes))
-        return min(max(1, int(min(node["CPU"] for node in nodes)) // on_a_node), MOST_DEFAULT_THREADS)
+        return min(max(1, cores_of_any(nodes) // on_a_node), MOST_DEFAULT_THREADS)

@@ -104,7 +104,8 @@ class Pool:
             self._tell(f"While {doing}, {error}. Trying again.")
             return self._on_a_team(work, doing, attempts - 1)
         except BaseException:
-            self._idle.put(team)
+            # After some errors, CUDA fails every later call of the process.
+            self._replace(team) if "GPU" in self._demand else self._idle.put(team)
             raise
         self._idle.put(team)
         return result

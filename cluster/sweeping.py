@@ -22,7 +22,7 @@ from ..learner.sweep_preparation import Sweep, prepare_sweep
 from ..memory import InputError
 from ..memory.errors import CannotResume
 from .job import hired, opened, places_for
-from .places import most_cores
+from .places import cores_of_any
 from .submitted import situated
 
 # More runs than learners are under way, as some are waiting for another's training.
@@ -47,9 +47,9 @@ def sweep(
     axes = as_grid(grid)
     points, folder = expand(settings, axes), SweepFolder(out)
     with opened(data, out, settings, observer) as (found, nodes), folder.locked():
-        places = partial(places_for, settings, per_gpu=per_gpu)
+        places = partial(places_for, settings, nodes, per_gpu=per_gpu)
         threads = places(1, runs=1 if settings.in_process else len(points)).default_threads(nodes)
-        prepared = prepare_sweep(found, folder, points, list(axes), most_cores(nodes), threads, fresh, observer)
+        prepared = prepare_sweep(found, folder, points, list(axes), cores_of_any(nodes), threads, fresh, observer)
         left = {entry.name: _tasks_left(prepared, entry, plan) for entry, plan in prepared.points}
         waiting = [(entry, plan) for entry, plan in prepared.points if left[entry.name]]
         images = sum(plan.train_images(task) for entry, plan in waiting for task in left[entry.name])

@@ -39,7 +39,8 @@ file_mounts:
 
 setup_commands:
   - python3 -m venv ~/amu-venv
-  - ~/amu-venv/bin/pip install "$(ls -t ~/amu-wheel/*.whl | head -1)[cluster]" boto3
+  - ~/amu-venv/bin/pip install ~/amu-wheel/*.whl "ray[default]==2.61.0" boto3  # one Ray, however late a node joins
+  - ~/amu-venv/bin/pip install --force-reinstall --no-deps ~/amu-wheel/*.whl
   - grep -q amu-venv ~/.bashrc || echo 'PATH=~/amu-venv/bin:$PATH' >> ~/.bashrc
 
 head_start_ray_commands:

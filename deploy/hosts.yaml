@@ -17,7 +17,8 @@ file_mounts:
 
 setup_commands:
   - python3 -m venv ~/amu-venv
-  - ~/amu-venv/bin/pip install "$(ls -t ~/amu-wheel/*.whl | head -1)[cluster]"
+  - ~/amu-venv/bin/pip install ~/amu-wheel/*.whl "ray[default]==2.61.0"  # one Ray, however late a node joins
+  - ~/amu-venv/bin/pip install --force-reinstall --no-deps ~/amu-wheel/*.whl
   - grep -q amu-venv ~/.bashrc || echo 'PATH=~/amu-venv/bin:$PATH' >> ~/.bashrc
 
 # `ray stop` ends every Ray that the user has on the host.

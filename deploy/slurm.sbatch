@@ -42,8 +42,16 @@ ray start --head --node-ip-address="$head" --port=$port --include-dashboard=Fals
 timeout 120 bash -c "until ray health-check --address=$head:$port 2>/dev/null; do sleep 1; done"
 if ((SLURM_JOB_NUM_NODES > 1)); then
   others=$((SLURM_JOB_NUM_NODES - 1))
-  srun --nodes=$others --ntasks=$others --exclude="$SLURMD_NODENAME" ray start --address="$head:$port" "${each[@]}" &
+  srun --nodes=$others --ntasks=$others --cpus-per-task="$SLURM_CPUS_PER_TASK" --exclude="$SLURMD_NODENAME" \
+    ray start --address="$head:$port" "${each[@]}" &
 fi
+
+timeout 300 python - "$head:$port" "$SLURM_JOB_NUM_NODES" <<'END'
+import sys, time, ray
+ray.init(sys.argv[1])
+while len(ray.nodes()) < int(sys.argv[2]):
+    time.sleep(1)
+END
 
 amu sweep "$store" --out "$out" --address "$head:$port" "$@" &
 sweep=$!

@@ -13,6 +13,7 @@ from .standing import Standing
 
 
 class Exhibit(NamedTuple):
+    id: int
     name: str
     label: str
     taken_for: str

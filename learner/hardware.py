@@ -9,7 +9,7 @@ import torch
 from ..memory import InputError
 from ..memory.allocator import keep_freed_memory
 
-RESIDENT_SHARE = 0.4
+RESIDENT_SHARE = 0.25  # of all its memory: what is free changes from one attempt to the next
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Hardware:
 
     def has_room_for(self, size: int) -> bool:
         """Whether this many bytes of images may stay on the device. The rest of a GPU is for activations."""
-        return self.device.type == "cpu" or size < RESIDENT_SHARE * torch.cuda.mem_get_info()[0]
+        return self.device.type == "cpu" or size < RESIDENT_SHARE * torch.cuda.mem_get_info()[1]
 
     def upload(self, tensor: torch.Tensor) -> torch.Tensor:
         """From pinned memory, a copy to a GPU runs behind the host."""

@@ -80,8 +80,9 @@ def learn_tasks(job: Job, results: Results, workers: Workers, observer: Observer
 
     def collect(wait: bool = False) -> None:
         while scoring and (wait or scoring[0][1].done()):
-            record, future = scoring.popleft()
+            record, future = scoring[0]  # it stays until it has succeeded, so that no later one takes its place
             score = shared.scores[record.training, record.state, plan.settings.compare] = future.result()
+            scoring.popleft()
             results.tasks.append(TaskResult.combine(record, score))
             folder.write_results(results)
             observer.scored(len(results.tasks) - 1, results.tasks[-1])

@@ -36,7 +36,12 @@ def from_timm(name: str, image_size: int) -> nn.Module:
 
 def pretrained(name: str, image_size: int) -> nn.Module:
     """A timm model by name, downloaded once from the Hugging Face hub, or from a folder that timm saved."""
-    if Path(name).is_dir() and not all(Path(name, file).is_file() for file in ("config.json", "model.safetensors")):
+    name = name.removeprefix("local-dir:").removeprefix("hf-hub:timm/").removeprefix("hf_hub:timm/")
+    if not Path(name).is_dir():
+        name = name.removeprefix("timm/")
+        if ":" in name or "/" in name:
+            raise InputError(f"{name} is neither a folder nor the name of a timm model")
+    elif not all(Path(name, file).is_file() for file in ("config.json", "model.safetensors")):
         raise InputError(f"{name} needs a timm model's config.json and model.safetensors")
     try:
         return _create(name, image_size, weights=True)

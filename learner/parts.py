@@ -69,7 +69,7 @@ class Parts:
         if name in BUILT_IN[kind] and (kind, self._settings.recipe) != ("backbone", "pretrained"):
             return
         from .objective import Objective
-        from .updates import Update
+        from .updates import StreamUpdate, Update
 
         try:
             made = getattr(self, "objective" if kind == "method" else kind)()
@@ -77,6 +77,8 @@ class Parts:
             raise
         except Exception as error:
             raise InputError(f"can't use --{kind} {name}: {explain_failure(error, self._code)}") from error
+        if isinstance(made, StreamUpdate):
+            raise InputError(f"--update {name} can't extend the stream: give --update stream, with its parameters")
         if not isinstance(made, base := {"method": Objective, "update": Update}.get(kind, object)):
             raise InputError(f"--{kind} {name} must be a subclass of {base.__module__}.{base.__name__}")
 

@@ -55,10 +55,10 @@ class Pretrained(nn.Module):
     @classmethod
     def named(cls, name: str, image_size: int) -> Self:
         module: Any = pretrained(name, image_size)
-        config, file = module.pretrained_cfg, Path(name) / "config.json"
+        config, file = module.pretrained_cfg, Path(name.removeprefix("local-dir:"), "config.json")
         arguments = json.loads(file.read_bytes()).get("model_args", {}) if file.is_file() else {}
         description = Description(
-            source=Path(name).name if file.is_file() else name,
+            source=file.parent.name,
             architecture=config["architecture"],
             arguments=arguments | size_arguments(config["architecture"], image_size) | {"num_classes": 0},
             image_size=image_size,

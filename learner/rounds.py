@@ -15,7 +15,7 @@ LEAST_BATCHES_A_ROUND = 2
 class Rounds:
     """A round is one pass over the working memory, mixed with `new_share` of a pass over the new images.
 
-    `repeated` is the share of the exemplars trained on that are not fresh from the long-term memory.
+    `repeated` is the share of the exemplars trained on that take the place of images which the quota keeps out.
     """
 
     count: int
@@ -38,7 +38,7 @@ def streamed_rounds(
     chosen = wanted[: settings.access_limit]
     budget = inf if settings.sample_budget is None else settings.sample_budget
     if not chosen or not budget:
-        return Rounds(epochs, denied=wanted)
+        return Rounds(epochs, denied=wanted, repeated=float(any(held[name] < plan.sizes[name] for name in held)))
 
     new, memory = sum(plan.sizes[name] for name in plan.tasks[task]), sum(held.values())
     images = epochs * (new + memory)
@@ -46,12 +46,12 @@ def streamed_rounds(
     # However many old classes there are, each new image is trained on.
     most = min(old_share * images, images - new, budget) / memory
     most = min(most, images / (LEAST_BATCHES_A_ROUND * settings.batch_size))
-    count = max(epochs, int(most)) if chosen == wanted else epochs
+    count = max(epochs, int(most * len(chosen) / len(wanted)))
 
     slots = np.array([held[name] for name in chosen])
     samples = int(min(budget, count * slots.sum()))
     draws: list[dict[str, int]] = [{} for _ in range(count)]
-    for name, total in zip(chosen, _divide(samples, slots), strict=True):
+    for name, total in zip(chosen, _divide(samples, slots[::-1])[::-1], strict=True):
         for draw, part in zip(draws, _divide(total, np.ones(count, np.int64))[::-1], strict=True):
             draw.update({name: part} if part else {})
     denied = [name for name in wanted if not any(name in draw for draw in draws)]

@@ -79,7 +79,7 @@ def _stored(store: Store) -> Doomed:
 
 
 def find_images(store: Store, images: Collection[Path | str]) -> list[int]:
-    """The digests of images that are given as files, or by the names that they had in their sources."""
+    """The digests of images that are given as files, by their ids, or by the names that they had in their sources."""
     named: dict[str, set[int]] = {as_text(os.fspath(image)): set() for image in images}
     files = {}
     for image in filter(os.path.isfile, images):
@@ -90,12 +90,13 @@ def find_images(store: Store, images: Collection[Path | str]) -> list[int]:
         origins = store.shard(name).origins(name, split)
         for image_id, digest in zip(ids.tolist(), originals(ids).tolist(), strict=True):
             present.add(digest)
-            named.get(origins.get(image_id, str(image_id)), set()).add(digest)
+            for known_as in origins.get(image_id, ""), str(image_id):
+                named.get(known_as, set()).add(digest)
     named |= {name: {digest} for name, digest in files.items() if digest in present}
     if unknown := [name for name, digests in named.items() if not digests]:
         raise InputError(f"{store.path} has no image {name_some(unknown)}, so nothing was forgotten")
     if ambiguous := [name for name, digests in named.items() if len(digests) > 1]:
-        raise InputError(f"different images were ingested as {name_some(ambiguous)}: give the file itself")
+        raise InputError(f"different images were ingested as {name_some(ambiguous)}: give the file itself, or its id")
     return [digest for digests in named.values() for digest in digests]
 
 

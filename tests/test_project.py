@@ -65,7 +65,8 @@ def test_teaching_in_parts_needs_no_earlier_folder_and_equals_teaching_at_once(a
     assert sum(looked) == 40
     amu("teach", "whole", "all", "--backbone", backbone, "--image-size", 32)
     assert amu("predict", "parts", "all", "--json") == amu("predict", "whole", "all", "--json")
-    assert "40 of 40 images are recognised" in amu("project", "evaluate", "parts", "all")[1]
+    said = amu("project", "evaluate", "parts", "all")[1]
+    assert ("40 of 40 images are recognised" in said, "has learned from 32 of these" in said) == (True, True)
 
 
 def test_a_wrong_label_is_shown_and_teaching_the_image_again_corrects_it(amu, project, tmp_path):
@@ -97,7 +98,20 @@ def test_rename_and_merge(project):
     recognizer.rename("RED", "Red")
     assert recognizer.predict(picture("red", 50))[0].label == "Red"
     assert counts(recognizer.rename("green", "red")) == {"Red": (24, 6)}
+    with pytest.raises(InputError, match="images of 'green' are now in 'Red'"):
+        recognizer.forget(["green"])
     assert counts(recognizer.undo()) == {"Red": (12, 3), "green": (12, 3)}
+    assert counts(recognizer.redo()) == {"Red": (24, 6)}
+
+
+def test_a_large_photo_is_one_image_whether_it_comes_as_a_file_an_upload_or_opened(project, tmp_path):
+    recognizer, file = Recognizer(project), tmp_path / "large.jpg"
+    Image.fromarray(picture("blue", 0)).resize((1200, 900)).save(file)
+    recognizer.teach({"one": Image.open(file)})
+    assert "Relabelled from 'one' to 'two': 1." in recognizer.teach({"two": file.read_bytes()}).notes
+    assert [found.label for found in recognizer.predict(io.BytesIO(file.read_bytes()))] == ["two"]
+    assert counts(recognizer.forget(images=[file, picture("red", 0)])).keys() == {"green", "red"}
+    assert sum(counts(recognizer.status())["red"]) == 14
 
 
 def test_predictions_in_every_form_with_a_bad_file_among_them(amu, project, tmp_path):
@@ -179,6 +193,7 @@ def test_fine_tuning_repairs_what_the_check_finds_and_can_be_undone(project):
     assert (load_file(tuned)["pos_embed"] != load_file(original)["pos_embed"]).any()
     assert recognizer.predict(picture("green", 50))[0].label == "green"
     recognizer.undo()
+    recognizer.rename("red", "rot")
     assert list(project.glob("backbones/*")) == [original]
 
 
@@ -209,12 +224,15 @@ def test_status_and_renaming_load_neither_torch_nor_ray(project):
         (["teach", "photos", "digits"], "neither a project nor empty"),
         (["teach", "project", "photos", "--image-size", 64], "give --backbone too"),
         (["teach", "project", "photos", "--backbone", "photos"], "config.json"),
+        (["teach", "project", "photos", "--epochs", 3], "only with --fine-tune"),
+        (["teach", "project", "photos/blue"], "if it is one class, give --label"),
         (["project", "rename", "project", "pink", "rose"], "no class 'pink'"),
         (["project", "export", "project", "project/model.safetensors"], "ends in .onnx"),
     ],
 )
 def test_a_mistake_gets_one_line_and_changes_nothing(amu, project, tmp_path, arguments, cause):
     write(tmp_path / "photos", "blue", [0])
+    write(tmp_path / "photos" / "blue", "blue", [1], "edited")
     before = (project / "model.safetensors").read_bytes()
     status, _, error = amu(*arguments)
     assert (status, cause in error, error.count("\n")) == (2, True, 1)

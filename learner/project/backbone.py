@@ -27,6 +27,8 @@ class Engine:
     def __init__(self, device: str, threads: int | None, float32: bool) -> None:
         self.threads = threads or torch.get_num_threads()
         found = Hardware.claim(device, self.threads)
+        if float32:
+            torch.backends.cudnn.allow_tf32 = False
         self.hardware = Hardware(found.device, torch.float32) if float32 else found
         self._extractors: dict[Path, Extractor] = {}
 

@@ -1,6 +1,7 @@
 """The changes to a project: teach, rename, undo and forget. Each ends by fitting the classifier anew."""
 
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +11,8 @@ import numpy as np
 from ...evaluation.standing import Standing
 from ...memory import InputError, Source, Store, ingest
 from ...memory.errors import name_some
-from ...memory.findings import skipped
+from ...memory.files import write_atomically
+from ...memory.findings import TWO_PLACES
 from ...memory.forget import find_images, retain
 from ...memory.records import Ids
 from ..catalogue import PRETRAINED_SIZES
@@ -20,9 +22,9 @@ from ..settings import Settings
 from .classifier import fit
 from .features import KeptFeatures
 from .folder import Manifest, Model, ProjectFolder, Version
-from .lessons import Lesson, class_name, respelled, speller, take_in
+from .lessons import Lesson, class_name, respelled, speller, take_in, with_hold_out
 from .pictures import Pictures
-from .review import standing_of, write_report
+from .review import report_of, standing_of
 from .roster import Roster
 
 if TYPE_CHECKING:
@@ -37,19 +39,17 @@ class Change:
 
     def __init__(self, folder: ProjectFolder, model: Model, engine: Callable[[], "Engine"], observer: Observer) -> None:
         self._folder, self._model, self._engine, self._observer = folder, model, engine, observer
-        self._versions = model.manifest.versions
+        self._versions, self._undone = model.manifest.versions, model.manifest.undone
         self._roster = folder.roster(self._versions)
-        if model.manifest.purging:
-            self._purge(model)
 
     def teach(self, source: Source, settings: Settings) -> Standing:
         version = self._with_backbone(settings)
-        source = respelled(source, self._roster.classes)
+        source = with_hold_out(respelled(source, self._roster.classes))
         self._observer.ingesting(len(source))
         report = ingest(self._folder.store, source, self._observer.advance)
         with Store(self._folder.store) as store:
             lesson = take_in(self._roster, report.origins, Pictures(store).for_testing())
-        notes = [*source.notes, *skipped(report.unreadable), *lesson.notes]
+        notes = [note for note in report.notes if not note.startswith(TWO_PLACES)] + lesson.notes
         if not lesson.classes:
             raise InputError(f"there is nothing to learn. {notes[-1]}")
         if settings.fine_tune:
@@ -69,26 +69,48 @@ class Change:
         if not self._versions or (len(self._versions) == 1 and self._model.manifest.shortened):
             raise InputError(f"there is nothing to undo: a project keeps its last {MOST_UNDOS} changes")
         *earlier, last = self._versions
-        return self._commit(earlier, [f"Undid the {last.change} of {last.date}."]).manifest.standing
+        roster, notes = self._folder.roster(earlier), [f"Undid the {last.change} of {last.date}; 'redo' restores it."]
+        if gone := sorted({*self._roster.classes} - {*roster.classes}):
+            notes.append(f"No longer classes: {name_some(gone, 20)}")
+        return self._commit(earlier, [*self._undone, last], notes)
+
+    def redo(self) -> Standing:
+        if not self._undone:
+            raise InputError("there is nothing to redo")
+        *undone, last = self._undone
+        return self._commit([*self._versions, last], undone, [f"Redid the {last.change} of {last.date}."])
 
     def forget(self, classes: Collection[str], images: Collection[Path | str]) -> Standing:
-        rosters = [self._folder.roster([version]) for version in self._versions]
+        rosters = {version.roster: self._folder.roster([version]) for version in self._versions + self._undone}
         with Store(self._folder.store) as store:
-            # What was undone is still in the store, and can be forgotten too.
-            known = [*store.classes(), *(name for roster in rosters for name in roster.classes)]
-            doomed = set(find_images(store, images))
-        names = set(map(speller(known), classes))
-        if unknown := sorted(names - set(known)):
+            names, doomed = self._of_classes(classes, store, rosters.values())
+            doomed |= set(find_images(store, images))
+
+        def scrubbed(version: Version) -> Version:
+            roster = rosters[version.roster].without(doomed, names)
+            return version.model_copy(update={"roster": self._folder.add("rosters", roster.to_bytes())})
+
+        notes = [f"Forgot {len(doomed):,} of the images. This can't be undone."]
+        notes += ["The fine-tuned backbone has not unlearned them."] * any(each.tuned for each in self._versions)
+        return self._commit([*map(scrubbed, self._versions)], [*map(scrubbed, self._undone)], notes, purge=True)
+
+    def _of_classes(self, typed: Collection[str], store: Store, rosters: Iterable[Roster]) -> tuple[set[str], set[int]]:
+        """The classes' names and images. What was undone is still in the store, and can be forgotten too."""
+        ever = defaultdict(
+            set, {name: {*index.train.tolist(), *index.test.tolist()} for name, index in store.classes().items()}
+        )
+        for image, entry in (pair for roster in rosters for pair in roster.entries.items()):
+            ever[entry.label].add(image)
+        now, names, doomed = self._roster.entries, set(map(speller([*ever, *self._roster.classes]), typed)), set()
+        if unknown := sorted(names - ever.keys()):
             raise InputError(f"the project has no class {name_some(unknown)}, so nothing was forgotten")
-        doomed |= {image for image, entry in self._roster.entries.items() if entry.label in names}
-        versions = [
-            version.model_copy(update={"roster": self._folder.add("rosters", roster.without(doomed, names).to_bytes())})
-            for version, roster in zip(self._versions, rosters, strict=True)
-        ]
-        notes = [f"Forgot {len(doomed):,} of the images, in the undo history too."]
-        notes += ["The fine-tuned backbone has not unlearned them."] * any(version.tuned for version in versions)
-        self._purge(model := self._commit(versions, notes, purging=True))
-        return model.manifest.standing
+        for name in names:
+            elsewhere = {image: now[image].label for image in ever[name] & now.keys() if now[image].label not in names}
+            if elsewhere and name not in self._roster.classes:
+                labels = name_some(sorted(set(elsewhere.values())))
+                raise InputError(f"the images of {name!r} are now in {labels}, so nothing was forgotten")
+            doomed |= ever[name] - elsewhere.keys()
+        return names, doomed
 
     def _with_backbone(self, settings: Settings) -> Version:
         """The next version, before its roster is known. It has a new backbone if one is asked for."""
@@ -101,12 +123,11 @@ class Change:
 
         size = settings.image_size or (last.image_size if last else PRETRAINED_SIZES[1])
         backbone = Pretrained.named(str(settings.with_recipe().backbone), size)
-        source = backbone.description.source
-        if last and last.tuned and (source, size) == (last.source, last.image_size):  # as on the first teach
+        source, name = backbone.description.source, self._folder.add("backbones", backbone.to_bytes())
+        if last and name == last.original:  # given again, as on the first teach: fine-tuning is kept
             return last.model_copy(update={"change": "teach", "date": _now()})
-        name = self._folder.add("backbones", backbone.to_bytes())
         return Version(
-            change="teach", date=_now(), roster="", backbone=name, source=source, image_size=size, tuned=False
+            change="teach", date=_now(), roster="", backbone=name, original=name, source=source, image_size=size
         )
 
     def _fine_tuned(self, version: Version, lesson: Lesson, settings: Settings, notes: list[str]) -> Version:
@@ -129,9 +150,7 @@ class Change:
         notes += [f"Found forgotten after fine-tuning, and trained on again: {name_some(repaired, 20)}"] * bool(
             repaired
         )
-        return version.model_copy(
-            update={"backbone": self._folder.add("backbones", backbone.to_bytes()), "tuned": True}
-        )
+        return version.model_copy(update={"backbone": self._folder.add("backbones", backbone.to_bytes())})
 
     def _features(self, version: Version, ids: Ids, pictures: Pictures) -> Floats:
         kept = KeptFeatures(self._folder.features / version.backbone)
@@ -154,41 +173,42 @@ class Change:
 
     def _append(self, version: Version, roster: Roster, notes: list[str]) -> Standing:
         version.roster = self._folder.add("rosters", roster.to_bytes())
-        # A teach that changes nothing is not a step to undo.
-        same = self._versions and (version.roster, version.backbone) == (
-            self._versions[-1].roster,
-            self._versions[-1].backbone,
-        )
-        return self._commit(self._versions if same else [*self._versions, version], notes).manifest.standing
+        if [(last.roster, last.backbone) for last in self._versions[-1:]] == [(version.roster, version.backbone)]:
+            return self._commit(self._versions, self._undone, [*notes, "Nothing has changed."])
+        return self._commit([*self._versions, version], [], notes)
 
-    def _commit(self, versions: list[Version], notes: list[str], purging: bool = False) -> Model:
-        roster, shortened = (
-            self._folder.roster(versions),
-            self._model.manifest.shortened or len(versions) > MOST_UNDOS + 1,
-        )
-        manifest = Manifest(versions=versions[-MOST_UNDOS - 1 :], shortened=shortened, purging=purging)
+    def _commit(
+        self, versions: list[Version], undone: list[Version], notes: list[str], purge: bool = False
+    ) -> Standing:
+        roster, before, kept = self._folder.roster(versions), self._model.manifest, versions[-MOST_UNDOS - 1 :]
+        shortened = before.shortened or kept != versions
+        manifest = Manifest(versions=kept, undone=undone, shortened=shortened, purging=purge or before.purging)
         model = Model(manifest)
         with Store(self._folder.store) as store:
             pictures = Pictures(store)
             if roster.entries:
-                model = Model(
-                    manifest, *fit(self._features(versions[-1], roster.ids, pictures), roster, versions[-1].tuned)
-                )
+                model = Model(manifest, *fit(self._features(kept[-1], roster.ids, pictures), roster, kept[-1].tuned))
                 manifest.standing = standing_of(model, roster, self._model, self._roster)
-            self._folder.commit(model)
-            write_report(self._folder, model, roster, pictures, notes)
-        manifest.standing.notes = notes
-        return model
+            report = report_of(self._folder.path.resolve().name, model, roster, pictures, notes)
+        self._folder.commit(model)
+        write_atomically(self._folder.report, report.encode())
+        try:
+            if manifest.purging:
+                self._purge(model)
+        except (InputError, OSError) as error:
+            problem = f"forgotten images are out of the model, but still on disk until the next change: {error}"
+            if purge:
+                raise OSError(problem) from error
+            notes = [*notes, f"Some {problem}"]
+        return manifest.standing.model_copy(update={"notes": notes})
 
     def _purge(self, model: Model) -> None:
-        """Take all that no version has off the disk. If this is interrupted, the next change finishes it."""
-        rosters = (self._folder.roster([version]).ids for version in model.manifest.versions)
+        """Take all that no version has off the disk."""
+        rosters = (self._folder.roster([version]).ids for version in model.manifest.versions + model.manifest.undone)
         wanted = np.unique(np.concatenate([np.empty(0, np.int64), *rosters]))
         for folder in self._folder.features.glob("*"):
             KeptFeatures(folder).retain(wanted)
         retain(self._folder.store, wanted)
-        with Store(self._folder.store) as store:  # the old one may show them
-            write_report(self._folder, model, self._folder.roster(model.manifest.versions), Pictures(store), [])
         model.manifest.purging = False
         self._folder.commit(model)
 

@@ -21,7 +21,7 @@ from .backbone import Engine
 from .lessons import Lesson
 
 MOST_EXEMPLARS = 2000  # in all, so that a teach stays quick in a large project
-MOST_NEW_IMAGES = 20_000
+MOST_NEW_IMAGES = 6000  # they are all in memory
 
 
 def fine_tune(

@@ -26,15 +26,22 @@ SUFFIXES = {"rosters": ".msgpack", "backbones": ".safetensors"}
 
 
 class Version(BaseModel):
-    """The project after one change. `roster` and `backbone` are hashes, which name their files."""
+    """The project after one change. `roster` and `backbone` are hashes, which name their files.
+
+    `original` is the backbone's hash before any fine-tuning.
+    """
 
     change: Literal["teach", "rename"]
     date: str
     roster: str
     backbone: str
+    original: str
     source: str
     image_size: int
-    tuned: bool
+
+    @property
+    def tuned(self) -> bool:
+        return self.backbone != self.original
 
 
 class Manifest(BaseModel):
@@ -44,6 +51,7 @@ class Manifest(BaseModel):
     """
 
     versions: list[Version] = []
+    undone: list[Version] = []
     standing: Standing = Standing()
     shortened: bool = False
     purging: bool = False
@@ -109,7 +117,8 @@ class ProjectFolder:
         arrays = vars(model.classifier) | model.verdicts._asdict() if model.classifier and model.verdicts else {}
         metadata = {"format": str(FORMAT), "manifest": model.manifest.model_dump_json()}
         write_atomically(self.model, safetensors.numpy.save(arrays, metadata))
-        named = {name for version in model.manifest.versions for name in (version.roster, version.backbone)}
+        versions = model.manifest.versions + model.manifest.undone
+        named = {name for version in versions for name in (version.roster, version.backbone)}
         for path in (path for kind in (*SUFFIXES, "features") for path in self.path.glob(f"{kind}/*")):
             if path.stem not in named:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -1,5 +1,6 @@
 """From what a user brings to a change of the roster."""
 
+import io
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -9,41 +10,59 @@ from mimetypes import guess_type
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 from ...memory import InputError, Source, open_source
 from ...memory.errors import name_some
 from ...memory.findings import Origins
 from ...memory.sources import NAMED, Item
 from ...memory.sources.datasets import as_image
 from ...memory.sources.folders import files_in
-from ...memory.sources.items import as_text
+from ...memory.sources.items import IMAGE_FORMATS, as_text
 from .roster import Entry, Roster
 
-Images = Any  # a path, a folder, a PIL image or an array, or several of them
+Images = Any  # a path, a folder, a file's bytes, a PIL image or an array, or several of them
 Teachable = Path | str | Source | Mapping[str, Images]
 
 
 def items_of(images: Images) -> list[Item]:
     """Folders are searched, for all but files that are plainly something else."""
-    is_one = isinstance(images, str | os.PathLike) or getattr(images, "ndim", 0) in (2, 3)
+    is_one = isinstance(images, str | os.PathLike | bytes) or hasattr(images, "read")
+    is_one |= getattr(images, "ndim", 0) in (2, 3) or not isinstance(images, Iterable)
     items = []
-    for position, image in enumerate([images] if is_one or not isinstance(images, Iterable) else images):
-        if not isinstance(image, str | os.PathLike):
+    for position, image in enumerate([images] if is_one else images):
+        if getattr(image, "tile", None) and getattr(image, "filename", ""):  # opened, and not yet decoded
+            image = image.filename  # a large JPEG has the same pixels only if it is read in the same way
+        if isinstance(image, bytes) or hasattr(image, "read"):
+            content = image if isinstance(image, bytes) else image.read()
+            items.append(Item(f"image {position}", None, partial(_from_bytes, content)))
+        elif not isinstance(image, str | os.PathLike):
             items.append(Item(f"image {position}", None, partial(as_image, image)))
         elif Path(image).is_dir():
-            files = (
-                file for file in files_in(os.fspath(image)) if (guess_type(file)[0] or "image").startswith("image")
-            )
-            items += [Item(as_text(file), None, file) for file in files]
+            items += [Item(as_text(file), None, file) for file in files_in(os.fspath(image)) if _may_be_image(file)]
         else:
             items.append(Item(as_text(os.fspath(image)), None, os.fspath(image)))
     return items
 
 
+def _from_bytes(content: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(content), formats=IMAGE_FORMATS)
+
+
+def _may_be_image(file: str) -> bool:
+    return (guess_type(file)[0] or "image").startswith("image")
+
+
 def as_source(given: Teachable, project: Path) -> Source:
-    """A folder that has images and no folders is one class, of its own name."""
+    """A folder that has images and no folders of them is one class, of its own name."""
     if isinstance(given, Path | str):
         folder = Path(given)
-        if given in NAMED or not folder.is_dir() or any(Path(file).parent != folder for file in files_in(str(folder))):
+        if given in NAMED or not folder.is_dir():
+            return open_source(given)
+        loose = Counter(Path(file).parent == folder for file in filter(_may_be_image, files_in(str(folder))))
+        if loose[True] >= loose[False] > 0:
+            raise InputError(f"{given} has images both in and beside its folders: if it is one class, give --label")
+        if loose[False]:
             return open_source(given, apart_from=project)
         given = {folder.resolve().name: folder}
     if isinstance(given, Source):
@@ -77,6 +96,15 @@ def respelled(source: Source, known: Iterable[str]) -> Source:
     return Source(classes, notes)
 
 
+def with_hold_out(source: Source) -> Source:
+    """A class that the source's test split lacks gets a share held out, as if there were no splits."""
+    tested = {name for name, items in source.classes.items() if any(item.split == "test" for item in items)}
+    unsplit = {
+        name: [item._replace(split=None) for item in source.classes[name]] for name in source.classes.keys() - tested
+    }
+    return Source(source.classes | unsplit, source.notes)
+
+
 @dataclass(frozen=True)
 class Lesson:
     """`classes` are those that the source had."""
@@ -103,4 +131,7 @@ def take_in(roster: Roster, origins: Origins, stored_for_testing: set[int]) -> L
     notes = [f"New images: {new:,}. Known already: {len(origins) - len(torn) - new:,}."]
     notes += [f"Relabelled from {old!r} to {label!r}: {count:,}." for (old, label), count in moved.items()]
     notes += [f"Left as they were, as the same image came under two labels: {name_some(torn, 20)}"] * bool(torn)
+    # A held-out image that has been learned from, for lack of others, can never judge again.
+    trained = {entry.label for entry in entries.values() if not entry.held_out}
+    entries = {at: entry._replace(held_out=entry.held_out and entry.label in trained) for at, entry in entries.items()}
     return Lesson(Roster(entries), classes, notes)

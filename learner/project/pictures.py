@@ -1,6 +1,7 @@
 """A project's images by digest. The store has each under the label that it first came with."""
 
 from collections import defaultdict
+from functools import cache
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ...memory.records import Ids, Pixels
 class Pictures:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._origins = cache(lambda name, split: store.shard(name).origins(name, split))
         self._homes: dict[int, tuple[str, Split]] = {
             image: (name, split)
             for split in SPLITS[::-1]  # an image that is in both counts as a training image
@@ -32,7 +34,7 @@ class Pictures:
 
     def origin(self, image: int) -> str:
         name, split = self._home(image)
-        return self._store.shard(name).origins(name, split)[image]
+        return self._origins(name, split)[image]
 
     def _home(self, image: int) -> tuple[str, Split]:
         if image not in self._homes:

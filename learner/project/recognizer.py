@@ -76,6 +76,8 @@ class Recognizer:
         if unknown := settings.keys() - TEACH_SETTINGS:
             raise InputError(f"teach has no setting {name_some(sorted(unknown))}")
         chosen = Settings.checked(settings | {"recipe": "pretrained", "method": "balanced"})
+        if not chosen.fine_tune and (chosen.epochs or chosen.learning_rate):
+            raise InputError("--epochs and --learning-rate have an effect only with --fine-tune")
         source = as_source(images, self._folder.path)
         with self._change(create=True) as change:
             return change.teach(source, chosen)
@@ -90,12 +92,18 @@ class Recognizer:
         with self._change() as change:
             return change.undo()
 
-    def forget(self, classes: Collection[str] = (), images: Collection[Path | str] = ()) -> Standing:
-        """For good. An image is its file, or the name that it had when it was taught."""
-        if isinstance(classes, str) or isinstance(images, str | Path) or not (classes or images):
-            raise InputError("give a list of classes or of images to forget")
+    def redo(self) -> Standing:
+        """Take back the last undo, unless another change has followed it."""
         with self._change() as change:
-            return change.forget(classes, images)
+            return change.redo()
+
+    def forget(self, classes: Collection[str] = (), images: Images = ()) -> Standing:
+        """For good. An image is given as it was taught, or by the name or the id that the report shows."""
+        names = [item.content if isinstance(item.content, str) else str(_digest(item)) for item in items_of(images)]
+        if not (classes or names):
+            raise InputError("say what to forget, with --class NAME or --image FILE")
+        with self._change() as change:
+            return change.forget([classes] if isinstance(classes, str) else classes, names)
 
     def status(self) -> Standing:
         """How each class does on the hold-out."""
@@ -127,6 +135,13 @@ class Recognizer:
                 standing.notes.append(
                     f"Flagged as unfamiliar: {flags.count(True):,} of {len(flags):,} images of {kind} classes."
                 )
+        entries = self._folder.roster(self.history()).entries
+        with ThreadPoolExecutor(self._engine().threads) as decoders:
+            known = [entries.get(digest) for digest in decoders.map(_digest, (item for _, item in labelled))]
+        if learned := sum(not entry.held_out for entry in known if entry):
+            standing.notes.append(
+                f"The project has learned from {learned:,} of these images, so the score flatters it."
+            )
         return standing
 
     def export(self, file: Path | str) -> None:
@@ -186,3 +201,7 @@ class Recognizer:
 
         with self._folder.locked(self._observer.notice, create) as model:
             yield Change(self._folder, model, self._engine, self._observer)
+
+
+def _digest(item: Item) -> int:
+    return -1 if isinstance(record := item.read(), str) else record.digest

@@ -4,8 +4,7 @@ import numpy as np
 
 from ...evaluation.project_report import Exhibit, render_project
 from ...evaluation.standing import Standing, tally
-from ...memory.files import write_atomically
-from .folder import Model, ProjectFolder
+from .folder import Model
 from .pictures import Pictures
 from .roster import Roster
 
@@ -33,13 +32,13 @@ def standing_of(model: Model, roster: Roster, earlier: Model, earlier_roster: Ro
     return standing
 
 
-def write_report(folder: ProjectFolder, model: Model, roster: Roster, pictures: Pictures, notes: list[str]) -> None:
+def report_of(name: str, model: Model, roster: Roster, pictures: Pictures, notes: list[str]) -> str:
     def exhibits(chosen: np.ndarray) -> list[Exhibit]:
         assert model.verdicts
         rows = np.flatnonzero(chosen)[np.argsort(-model.verdicts.doubt[chosen], kind="stable")[:MOST_SHOWN]]
         ids, labels, predicted = roster.ids[rows], roster.labels[rows], model.verdicts.predicted[rows]
         return [
-            Exhibit(pictures.origin(image), roster.classes[label], roster.classes[taken_for], pixels)
+            Exhibit(image, pictures.origin(image), roster.classes[label], roster.classes[taken_for], pixels)
             for image, label, taken_for, pixels in zip(
                 ids.tolist(), labels, predicted, pictures.pixels(ids, THUMBNAIL), strict=True
             )
@@ -50,5 +49,4 @@ def write_report(folder: ProjectFolder, model: Model, roster: Roster, pictures: 
         suspect = model.verdicts.doubt > MISLABELLED_DOUBT
         suspects = exhibits(suspect)
         confused = exhibits(roster.held_out & (model.verdicts.predicted != roster.labels) & ~suspect)
-    page = render_project(folder.path.resolve().name, model.manifest.standing, notes, suspects, confused)
-    write_atomically(folder.report, page.encode())
+    return render_project(name, model.manifest.standing, notes, suspects, confused)

@@ -71,6 +71,9 @@ def files_in(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in above:  # a link back to a folder that holds it
         return
+    if not os.access(folder, os.R_OK):  # whoever reads it will name it as skipped
+        yield folder
+        return
     for entry in _entries(folder):
         if entry.is_dir():
             yield from files_in(entry.path, above | {real})

@@ -1,0 +1,150 @@
+"""`amu teach` and `amu predict` on a folder of photos with train/ and test/, and a multiple of four classes.
+
+python benchmarks/projects.py PHOTOS OUT accuracy speed export fine-tune
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from PIL import Image
+
+from amu.learner import Recognizer
+from amu.learner.project.features import KeptFeatures
+from amu.learner.project.folder import ProjectFolder
+from amu.memory.sources import Item
+
+PLAIN_LOOP = """
+import sys, time, pathlib, timm, torch
+from PIL import Image
+model = timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, num_classes=0, img_size=224).eval()
+prepare = timm.data.create_transform(224, crop_pct=1.0)
+files, started = sorted(pathlib.Path(sys.argv[1]).glob("*/*")), time.perf_counter()
+with torch.inference_mode():
+    for start in range(0, len(files), 8):
+        model(torch.stack([prepare(Image.open(file).convert("RGB")) for file in files[start : start + 8]]))
+print(time.perf_counter() - started)
+"""
+
+
+def amu(*arguments: object) -> float:
+    started = time.perf_counter()
+    subprocess.run([Path(sys.executable).with_name("amu"), *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - started
+
+
+def files(folder: Path) -> dict[str, list[Path]]:
+    return {each.name: sorted(each.iterdir()) for each in sorted(folder.iterdir())}
+
+
+def in_parts(photos: Path, parts: int) -> list[dict[str, list[Path]]]:
+    classes = files(photos / "train")
+    return [
+        {name: classes[name] for name in part}
+        for part in np.random.default_rng(0).permutation(list(classes)).reshape(parts, -1)
+    ]
+
+
+def accuracy(photos: Path, out: Path) -> None:
+    """Taught in parts of four classes, at once, and with a tenth of the labels wrong. Half way, the flag is counted."""
+    parts, recognizer = in_parts(photos, len(files(photos / "train")) // 4), Recognizer(out / "parts")
+    for number, part in enumerate(parts, 1):
+        recognizer.teach(part)
+        if number == len(parts) // 2:
+            print(*recognizer.evaluate(photos / "test").notes)
+    predictions = recognizer.predict(photos / "test")
+    right = np.array([Path(each.path).parent.name == each.label for each in predictions])
+    sure = np.array([each.confidence for each in predictions])
+    print(f"In parts: {right.mean():.2%}. Mean confidence {sure.mean():.1%}; under 0.9: {sure[sure < 0.9].mean():.1%}")
+    print(f"  of which {right[sure < 0.9].mean():.1%} are right ({(sure < 0.9).sum()} images)")
+    (whole := Recognizer(out / "whole")).teach(photos / "train")
+    print(f"At once: {whole.evaluate(photos / 'test').accuracy:.2f}%")
+
+    random, classes = np.random.default_rng(0), files(photos / "train")
+    labelled = [(name, file) for name in classes for file in classes[name]]
+    wrong: dict[str, list[Path]] = {}
+    for position in random.permutation(len(labelled))[: len(labelled) // 10]:
+        name, file = labelled[position]
+        wrong.setdefault(random.choice([other for other in classes if other != name]), []).append(file)
+    noisy = Recognizer(shutil.copytree(out / "whole", out / "noisy"))
+    suspects = noisy.teach(wrong).suspects
+    print(f"With {len(labelled) // 10} wrong labels: {noisy.evaluate(photos / 'test').accuracy:.2f}%")
+    print(f"  Probably mislabelled: {suspects}, against {whole.status().suspects} before")
+
+
+def speed(photos: Path, out: Path) -> None:
+    """Whole commands, from a cold start. The classes that fill the projects are thumbnails with made-up features."""
+    everything = sorted((photos / "train").glob("*/*"))
+    (out / "fifty").mkdir()
+    for number, file in enumerate(everything[:50]):
+        shutil.copy(file, out / "fifty" / f"{number}{file.suffix}")
+    for classes in 10, 1000:
+        _filled(project := out / f"of-{classes}", classes, everything[-1])
+        print(f"Adding 50 photos to {classes} classes: {amu('teach', project, out / 'fifty'):.1f} s")
+        print(f"  One prediction: {median(amu('predict', project, everything[0]) for _ in range(3)):.1f} s")
+    started = time.perf_counter()
+    plain = float(subprocess.check_output([sys.executable, "-c", PLAIN_LOOP, photos / "test"]))
+    plain_whole, whole = time.perf_counter() - started, amu("predict", out / "of-10", photos / "test")
+    (recognizer := Recognizer(out / "of-10")).predict(everything[0])
+    started = time.perf_counter()
+    count, ours = len(recognizer.predict(photos / "test")), time.perf_counter() - started
+    print(f"A folder: plain {count / plain:.1f}, AMU {count / ours:.1f} images a second; ratio {plain / ours:.2f}")
+    print(f"  As whole programs: {plain_whole:.1f} s and {whole:.1f} s; ratio {plain_whole / whole:.2f}")
+
+
+def _filled(project: Path, classes: int, photo: Path) -> None:
+    Recognizer(project).teach({"first": photo})
+    random, folder = np.random.default_rng(0), ProjectFolder(project)
+    images = {f"class {n}": random.integers(256, size=(50, 16, 16, 3), dtype=np.uint8) for n in range(classes - 1)}
+    kept = KeptFeatures(folder.features / folder.read().manifest.versions[-1].backbone)
+    for pixels in images.values():
+        ids = np.array([Item("", None, lambda each=each: Image.fromarray(each)).read().digest for each in pixels])
+        features = (0.6 * (random.normal(size=384) + random.normal(size=(50, 384)))).astype(np.float32)
+        kept.add(ids, lambda _, features=features: features)
+    Recognizer(project).teach(images)
+
+
+def export(photos: Path, out: Path) -> None:
+    """After `accuracy`."""
+    import onnxruntime
+
+    print(f"Exporting: {amu('project', 'export', out / 'whole', out / 'model.onnx'):.1f} s")
+    session, chosen = onnxruntime.InferenceSession(out / "model.onnx"), sorted((photos / "test").glob("*/*"))[::5]
+    labels = json.loads(session.get_modelmeta().custom_metadata_map["labels"])
+    shares, _ = session.run(None, {"images": np.stack([Item("", None, str(file)).pixels(224) for file in chosen])})
+    for float32 in True, False:
+        recognizer = Recognizer(out / "whole", float32=float32)
+        predictions = recognizer.predict(chosen, len(labels))
+        gap = np.abs(shares - [[each.top[label] for label in labels] for each in predictions]).max()
+        alone = all(recognizer.predict(each.path, len(labels)) == [each] for each in predictions[::10])
+        print(f"{float32=}: largest difference from ONNX over {len(chosen)} images {gap:.1e}; the same alone: {alone}")
+
+
+def fine_tune(photos: Path, out: Path) -> None:
+    recognizer, started = Recognizer(out / "tuned"), time.perf_counter()
+    for part in in_parts(photos, 2):
+        print(*recognizer.teach(part, fine_tune=True).notes)
+    seconds = time.perf_counter() - started
+    print(f"Fine-tuned in two parts, in {seconds:.0f} s: {recognizer.evaluate(photos / 'test').accuracy:.2f}%")
+
+
+def main() -> None:
+    trials = {trial.__name__.replace("_", "-"): trial for trial in (accuracy, speed, export, fine_tune)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("trials", nargs="+", choices=trials)
+    options = parser.parse_args()
+    options.out.mkdir(exist_ok=True)
+    for name in options.trials:
+        trials[name](options.photos, options.out)
+
+
+if __name__ == "__main__":
+    main()
