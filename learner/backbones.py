@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .small_maps import convolve
+
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu_,
     "gelu": functional.gelu,
@@ -25,7 +27,7 @@ class Unit(nn.Module):
         self.activation, self.pool = activation, pool
 
     def forward(self, images: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        maps = self.conv(images)
+        maps = convolve(self.conv, images)
         maps = functional.max_pool2d(maps, 2) if self.pool else maps
         # One tiny image has one value a channel, which torch refuses to normalise.
         maps = self.norm(maps.repeat(2, 1, 1, 1))[:1] if maps.numel() == maps.shape[1] else self.norm(maps)

@@ -44,13 +44,17 @@ class Moments:
     def means(self) -> Floats:
         return self.sums / np.maximum(self.counts, 1)[:, None]
 
-    def classifier(self) -> tuple[Floats, Floats]:
-        """Weights and offsets that take all classes as equally likely, whatever their counts. Empty ones never win."""
+    def classifier(self) -> tuple[Floats, Floats, Floats]:
+        """Weights and offsets that take all classes as equally likely, and the inverse covariance.
+
+        A class without images never wins.
+        """
         means, width = self.means, len(self.products)
         freedom = self.counts.sum() - np.count_nonzero(self.counts)
         covariance = (self.products - means.T @ self.sums) / max(freedom, 1)
         # Where every class has one image, the features' own size stands in for their variance.
         variance = max(np.trace(covariance), 1e-3 * np.trace(self.products) / max(self.counts.sum(), 1), 1e-12) / width
         shrinkage = max(PRIOR_IMAGES * width / (PRIOR_IMAGES * width + freedom), LEAST_SHRINKAGE)
-        weights = np.linalg.solve((1 - shrinkage) * covariance + shrinkage * variance * np.eye(width), means.T).T
-        return weights, np.where(self.counts > 0, -(weights * means).sum(1) / 2, -np.inf)
+        precision = np.linalg.inv((1 - shrinkage) * covariance + shrinkage * variance * np.eye(width))
+        weights = means @ precision
+        return weights, np.where(self.counts > 0, -(weights * means).sum(1) / 2, -np.inf), precision

@@ -113,7 +113,7 @@ def fit_classifier(
     with threadpool_limits(1, "blas"):
         moments = Moments.of(features.numpy(), labels, len(new))
         moments = earlier.followed_by(moments) if earlier else moments
-        network.set_classifier(*map(torch.from_numpy, moments.classifier()))
+        network.set_classifier(*map(torch.from_numpy, moments.classifier()[:2]))
     loss = functional.cross_entropy(network.logits(features), torch.from_numpy(labels) + len(moments.counts) - len(new))
     return Training(len(labels), time.perf_counter() - started, loss.item(), moments)
 

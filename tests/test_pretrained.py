@@ -37,7 +37,7 @@ def test_the_discriminant_is_bayes_rule_for_gaussians_however_the_classes_arrive
 
     early = labels < first
     later = Moments.of(features[~early], labels[~early] - first, len(sizes) - first)
-    weights, offsets = Moments.of(features[early], labels[early], first).followed_by(later).classifier()
+    weights, offsets, _ = Moments.of(features[early], labels[early], first).followed_by(later).classifier()
     assert softmax(features @ weights.T + offsets, 1) == pytest.approx(expected, abs=1e-8)
 
 

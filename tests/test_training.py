@@ -13,6 +13,7 @@ from amu.learner.network import Frozen, Network
 from amu.learner.plan import Plan
 from amu.learner.rounds import Rounds
 from amu.learner.settings import Settings
+from amu.learner.small_maps import convolve
 from amu.learner.stream import Stream
 from amu.learner.training import train
 
@@ -67,6 +68,16 @@ def test_the_frozen_copy_matches_the_network_whatever_else_is_in_the_batch(backb
     for count in 12, 1:
         error = (frozen.features(pixels[:count]) - expected[:count]).norm(dim=1) / expected[:count].norm(dim=1)
         assert error.max() < tolerance
+
+
+@pytest.mark.parametrize("side", [1, 3, 4])
+def test_the_convolution_for_small_maps_has_torchs_gradients(side):
+    torch.manual_seed(0)
+    conv, maps = torch.nn.Conv2d(5, 7, 3, padding=1, bias=False), torch.randn(6, 5, side, side, requires_grad=True)
+    gradient = torch.randn(6, 7, side, side)
+    expected = torch.autograd.grad(conv(maps), [maps, conv.weight], gradient)
+    found = torch.autograd.grad(convolve(conv, maps.bfloat16()).float(), [maps, conv.weight], gradient)
+    assert all((one - other).norm() < 0.01 * other.norm() for one, other in zip(found, expected, strict=True))
 
 
 def test_resnet32_has_the_published_size():

@@ -20,17 +20,18 @@ MOST_CALIBRATED = 5000
 
 @dataclass(frozen=True)
 class Classifier:
-    """An image is unfamiliar if its features' dot product with every one of `directions` is below `floor`."""
+    """An image is unfamiliar beyond `reach`: half a squared Mahalanobis distance from the nearest class's mean."""
 
     weights: Floats
     offsets: Floats
-    directions: Floats
-    floor: Floats
+    precision: Floats
+    reach: Floats
 
     def judge(self, features: Floats) -> tuple[Floats, bool]:
         """One image's probabilities, and whether it is unfamiliar. einsum, as BLAS's idle threads slow torch's."""
-        logits, likeness = (np.einsum("cf,f->c", matrix, features) for matrix in (self.weights, self.directions))
-        return softmax((logits + self.offsets).astype(np.float64)), bool(likeness.max() < self.floor)
+        logits = np.einsum("cf,f->c", self.weights, features, dtype=np.float64) + self.offsets
+        distance = np.einsum("f,fg,g", features, self.precision, features, dtype=np.float64) / 2 - logits.max()
+        return softmax(logits), bool(distance > self.reach)
 
 
 class Verdicts(NamedTuple):
@@ -49,7 +50,7 @@ def fit(features: Floats, roster: Roster, tuned: bool) -> tuple[Classifier, Verd
     moments = Moments.of(features[training], labels[training], classes)
 
     rivals = np.empty((len(labels), min(RIVALS, classes)), np.int64)
-    logits, likeness, judged = np.empty(rivals.shape), np.empty(len(labels)), np.empty(len(labels), np.bool_)
+    logits, distance, judged = np.empty(rivals.shape), np.empty(len(labels)), np.empty(len(labels), np.bool_)
     for fold in np.unique(folds):
         rows = np.flatnonzero(folds == fold)
         rest = moments if fold == FOLDS else moments.without(Moments.of(features[rows], labels[rows], classes))
@@ -59,21 +60,18 @@ def fit(features: Floats, roster: Roster, tuned: bool) -> tuple[Classifier, Verd
             scores = features[part] @ fitted.weights.T + fitted.offsets
             rivals[part] = np.argpartition(-scores, [0, rivals.shape[1] - 1])[:, : rivals.shape[1]]
             logits[part] = np.take_along_axis(scores, rivals[part], 1)
-            likeness[part] = (features[part] @ fitted.directions.T).max(1)
+            distance[part] = (features[part] @ fitted.precision * features[part]).sum(1) / 2 - logits[part, 0]
 
     fair = judged & ~training if tuned and not training.all() else judged
     temperature = _temperature(logits[fair][:MOST_CALIBRATED], (rivals[:, 0] == labels)[fair][:MOST_CALIBRATED])
-    floor = np.quantile(likeness[fair], FALSE_ALARMS, method="lower") if fair.any() else -np.inf
+    reach = np.quantile(distance[fair], 1 - FALSE_ALARMS, method="higher") if fair.any() else np.inf
     shares = softmax(logits / temperature, 1)
     doubt = judged * (shares[:, 0] - (shares * (rivals == labels[:, None])).sum(1))
-    return _classifier(moments, temperature, float(floor)), Verdicts(rivals[:, 0].copy(), doubt.astype(np.float32))
+    return _classifier(moments, temperature, float(reach)), Verdicts(rivals[:, 0].copy(), doubt.astype(np.float32))
 
 
-def _classifier(moments: Moments, temperature: float = 1.0, floor: float = -np.inf) -> Classifier:
-    weights, offsets = moments.classifier()
-    directions = moments.sums / np.maximum(np.linalg.norm(moments.sums, axis=1, keepdims=True), 1e-12)
-    arrays = weights / temperature, offsets / temperature, directions, floor
-    return Classifier(*(np.array(array, np.float32, order="C") for array in arrays))
+def _classifier(moments: Moments, temperature: float = 1.0, reach: float = np.inf) -> Classifier:
+    return Classifier(*(np.array(part / temperature, np.float32, order="C") for part in (*moments.classifier(), reach)))
 
 
 def _temperature(logits: Floats, right: np.ndarray) -> float:

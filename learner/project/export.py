@@ -25,7 +25,8 @@ class Whole(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         features, head = self.backbone(as_input(images, torch.float32)), self.head
         logits = features @ head["weights"].T + head["offsets"]
-        return logits.softmax(1), (features @ head["directions"].T).amax(1) < head["floor"]
+        distance = (features @ head["precision"] * features).sum(1) / 2 - logits.amax(1)
+        return logits.softmax(1), distance > head["reach"]
 
 
 def as_onnx(backbone: Pretrained, classifier: Classifier, labels: list[str]) -> bytes:

@@ -1,0 +1,61 @@
+"""What each release stored must open, whole, in this one. formats/make.py writes the archives."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+from helpers import outcome
+
+from amu.learner import Recognizer
+from amu.learner.folder import RunFolder
+from amu.memory import verify
+
+
+@pytest.fixture(params=sorted(Path(__file__).with_name("formats").glob("*.tar.xz")), ids=lambda path: path.name)
+def again(request, amu, tmp_path):
+    """Repeats one of the release's commands on its files, and gives what it prints now and printed then."""
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    expected = json.loads((tmp_path / "expected.json").read_text())
+
+    def again(name):
+        status, printed, error = amu(*expected["commands"][name].split())
+        assert (status, error) == (0, "")
+        return printed, expected["printed"].get(name)
+
+    return again
+
+
+def test_a_store_is_whole_and_knows_its_images(again, tmp_path):
+    verdict = verify(tmp_path / "store")
+    assert (verdict.images, verdict.runs, verdict.faults) == (15, 3, [])
+    assert "Added 0 images" in again("ingest")[0]
+
+
+def test_a_run_is_scored_from_its_checkpoints_and_resumes(again, tmp_path):
+    before, folder = outcome(tmp_path / "run"), RunFolder(tmp_path / "run")
+    assert "already holds the run" in again("run")[0]
+    folder.results.unlink()
+    folder.checkpoint(2).unlink()
+    assert "Resuming after task 2" in again("run")[0]
+    after = outcome(folder.path)
+    assert [task["state"] for task in after[:2]] == [task["state"] for task in before[:2]]
+    assert after[2]["train_images"] == before[2]["train_images"]
+
+
+def test_a_sweep_knows_its_points(again):
+    assert "Points: 2, of which 2 are done" in again("sweep")[0]
+
+
+def test_a_project_predicts_as_it_did_and_can_be_changed(again, tmp_path):
+    printed, expected = again("predict")
+    for now, then in zip(json.loads(printed), expected, strict=True):
+        assert now["top"] == pytest.approx(then["top"], abs=1e-3)
+    assert Recognizer(tmp_path / "project").rename("a", "b").classes["b"].taught == 8
+
+
+def test_a_category_model_answers_as_it_did(again):
+    printed, expected = again("predict categories")
+    for now, then in zip(json.loads(printed), expected, strict=True):
+        assert now["confidence"] == pytest.approx(then["confidence"], abs=1e-5)
