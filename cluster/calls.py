@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from textwrap import shorten
 from typing import Any, NoReturn
 
 import ray
@@ -46,7 +45,7 @@ def explained() -> Iterator[None]:
     except OutOfMemoryError as error:
         raise WorkerLost("a worker was stopped because the machine ran out of memory") from error
     except RayError as error:
-        raise WorkerLost(f"a worker died ({shorten(str(error).strip().splitlines()[-1], 160)})") from error
+        raise WorkerLost(f"a worker died ({str(error).strip().splitlines()[-1].split('. ')[0][:160]})") from error
 
 
 def on_node(node: str) -> NodeAffinitySchedulingStrategy:

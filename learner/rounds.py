@@ -9,6 +9,7 @@ import numpy as np
 from .plan import Plan
 
 LEAST_BATCHES_A_ROUND = 2
+REPLAYS_OF_A_DRAW = 4  # how many exemplars may be trained on for each that the budget can replace
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def streamed_rounds(
     images = epochs * (new + memory)
     old_share = len(held) / (len(held) + new_weight * len(plan.tasks[task]))
     # However many old classes there are, each new image is trained on.
-    most = min(old_share * images, images - new, budget) / memory
+    most = min(old_share * images, images - new, REPLAYS_OF_A_DRAW * budget) / memory
     most = min(most, images / (LEAST_BATCHES_A_ROUND * settings.batch_size))
     count = max(epochs, int(most * len(chosen) / len(wanted)))
 

@@ -42,4 +42,4 @@ class RecallUpdate(Update):
 class StreamUpdate(Update):
     """Refreshes the exemplars during training, in which a new class comes up `new_weight` times as often as an old."""
 
-    new_weight: PositiveFloat = 3.0
+    new_weight: PositiveFloat = 1.7

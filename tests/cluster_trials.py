@@ -22,7 +22,7 @@ from helpers import AMU, outcome, wait_until
 from nodes import RAY, ledgers, start_worker, titled
 
 DEPLOY = Path(__file__).resolve().parents[1] / "deploy"
-GRID = ["--grid", "threshold=0.7,1", "--grid", "access-limit=1,none"]
+GRID = ["--grid", "threshold=0.3,1", "--grid", "access-limit=0,1,2,none"]
 SETTINGS = ["--tasks=5", "--exemplars=4", "--epochs=2", "--batch-size=32", "--image-size=16", "--threads=1"]
 SWEEP = [*GRID, *SETTINGS, "--method=my_method.py:Anchored", "--update=recall"]
 QUIET_RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/"}
@@ -58,8 +58,9 @@ def failures(home):
         "a whole worker": lambda: [worker for worker in workers if titled(worker, "LearnerActor.learn")],
     }
     job = psutil.Popen(command)
-    for number, (name, find) in enumerate(victims.items(), 1):
-        wait_until(lambda number=number: len(list(Path("out").glob("runs/*/checkpoints/task*"))) >= 2 * number)
+    for name, find in victims.items():
+        before = _trainings()
+        wait_until(lambda before=before: len(_trainings() - before) >= 2)  # so it has got over the last one
         while not (found := find()):
             assert job.poll() is None, f"the sweep ended before {name} could be killed"
         found[0].kill()
@@ -73,6 +74,10 @@ def failures(home):
     started = time.monotonic()
     assert subprocess.run([*command, "--device=cuda"]).returncode == 2
     print(f"A GPU was refused after {time.monotonic() - started:.0f} s")
+
+
+def _trainings():
+    return {task["training"] for file in Path("out").glob("runs/*/results.json") for task in outcome(file.parent)}
 
 
 def _networked_worker(number, home):
@@ -122,6 +127,7 @@ def _start_sshd(home):
     """Logins get this home, and this environment."""
     exports = QUIET_RAY | LOOPBACK | {name: os.environ[name] for name in ("PATH", "RAY_TMPDIR")}
     Path(".profile").write_text("".join(f"export {name}='{value}'\n" for name, value in exports.items()))
+    Path(".bashrc").touch()
     Path("passwd").write_text(Path("/etc/passwd").read_text().replace(":/root:", f":{home}:"))
     call("mount", "--bind", "passwd", "/etc/passwd")
     Path("/run/sshd").mkdir()

@@ -20,7 +20,7 @@ class Balanced(Objective):
     """
 
     distillation: NonNegativeFloat = 1.0
-    smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
 
     update = "stream"
 
