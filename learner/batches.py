@@ -69,7 +69,7 @@ class Batches:
         self._pixels[self._new :] = self._hardware.upload(pixels) if self._resident else pixels
 
     def __iter__(self) -> Iterator[Batch]:
-        if len(self._waiting) < self._new_in_pass:
+        while len(self._waiting) < self._new_in_pass:
             self._waiting = torch.cat([self._waiting, self._shuffled(self._new)])
         new, self._waiting = self._waiting.tensor_split([self._new_in_pass])
         old = self._shuffled(len(self._pixels) - self._new) + self._new

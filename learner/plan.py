@@ -50,7 +50,7 @@ class Plan:
         """For showing progress. A method may reserve a few, and a user's own policy may split in its own way."""
         if self.settings.frozen:
             return sum(self.sizes[name] for name in self.tasks[task])
-        budget, share = self.exemplars_after(max(task - 1, 0)), 2 if self.settings.update == "recall" else 1
+        budget, share = self.exemplars_after(max(task - 1, 0)), 2 if self.settings.update in ("recall", "stream") else 1
         replayed = sum(ceil(min(self.sizes[name], budget) / share) for name in self.classes_after(task - 1))
         return self.settings.epochs_of(task) * (replayed + sum(self.sizes[name] for name in self.tasks[task]))
 

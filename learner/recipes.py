@@ -28,8 +28,8 @@ FAST: dict[str, Any] = {
 RECIPES = {
     "fast": Recipe(FAST, least_steps=100),
     "best": Recipe(
-        FAST | {"backbone": "widenet", "epochs": 18, "first_epochs": 24, "weight_decay": 0.02, "shift": 0.125},
-        least_steps=400,
+        FAST | {"backbone": "widenet", "epochs": 12, "first_epochs": 18, "weight_decay": 0.02, "shift": 0.1},
+        least_steps=300,
     ),
     "pretrained": Recipe(
         FAST

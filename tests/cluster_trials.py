@@ -143,12 +143,26 @@ def _samples_read():
 
 def autoscaler(home):
     """A head without cores, whose autoscaler starts workers as processes on this machine."""
+    head = "f" * 51 + "0" * 5  # the id that Ray's stand-in for a cloud expects
+    worker = {"CPU": 1, "memory": 2_000_000_000, "object_store_memory": 200_000_000}
+    config = yaml.safe_load((DEPLOY / "aws.yaml").read_text()) | {
+        "file_mounts": {},
+        "head_node_type": "ray.head.default",
+    }
+    config |= dict.fromkeys(["initialization_commands", "head_setup_commands", "worker_setup_commands"], ())
+    config["provider"] = {"type": "fake_multinode", "launch_multiple": True, "head_node_id": head}
+    config["provider"] |= dict.fromkeys(
+        ["use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"], True
+    )
+    config["available_node_types"] = {
+        "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+        "worker": {"resources": worker, "node_config": {}, "min_workers": 0, "max_workers": 2},
+    }
+    Path("cloud.yaml").write_text(json.dumps(config))
     os.environ |= LOOPBACK
-    from ray.cluster_utils import AutoscalingCluster
-
-    resources = {"CPU": 1, "memory": 2_000_000_000, "object_store_memory": 200_000_000}
-    worker = {"resources": resources, "node_config": {}, "min_workers": 0, "max_workers": 2}
-    AutoscalingCluster({"CPU": 0}, {"worker": worker}, autoscaler_v2=True).start()
+    fake = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1"}
+    fake |= {"RAY_CLOUD_INSTANCE_ID": head, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": head}
+    call(RAY, "start", "--head", "--num-cpus=0", "--autoscaling-config=cloud.yaml", env=os.environ | fake)
     printed = call(AMU, "sweep", "store", "--out=out", "--address=auto", *SWEEP)
     print(printed)
     assert "Waiting for 1 CPU" in printed

@@ -53,7 +53,7 @@ def test_classes_that_look_alike_get_equal_logits_however_often_they_come_up():
     st.none() | st.integers(0, 30),
     st.none() | st.integers(0, 20_000),
 )
-def test_rounds_keep_to_the_quota_and_to_the_images_of_plain_epochs(sizes, exemplars, epochs, limit, budget):
+def test_rounds_keep_to_the_quota_and_to_the_images_of_the_recall_update(sizes, exemplars, epochs, limit, budget):
     sizes = {str(number): size for number, size in enumerate(sizes)}
     *old, new = sizes
     settings = Settings(epochs=epochs, batch_size=16, access_limit=limit, sample_budget=budget)
@@ -65,8 +65,9 @@ def test_rounds_keep_to_the_quota_and_to_the_images_of_plain_epochs(sizes, exemp
     assert all(count <= held[name] for draw in rounds.draws for name, count in draw.items())
     assert {*drawn, *rounds.denied} == {name for name in old if 0 < held[name] < sizes[name]}
     memory = sum(held.values())
-    assert rounds.count * (rounds.new_share * sizes[new] + memory) == pytest.approx(epochs * (sizes[new] + memory))
-    assert rounds.count * rounds.new_share >= min(epochs, 1) - 1e-9, "every new image is trained on"
+    images = max(epochs * (sizes[new] + memory / 2), sizes[new] + memory)
+    assert rounds.count * (rounds.new_share * sizes[new] + memory) == pytest.approx(images)
+    assert rounds.count * rounds.new_share >= 1 - 1e-9, "every new image is trained on"
     assert 0 <= rounds.repeated <= 1
 
 
@@ -83,7 +84,7 @@ def test_a_stream_shows_every_image_before_any_twice_and_keeps_its_size(store):
 
 
 def test_a_streamed_run_is_charged_what_it_reports_and_redoes_a_task_for_free(store, tmp_path):
-    quota = {"method": "balanced", "sample_budget": 9, "access_limit": 2}
+    quota = {"method": "balanced", "sample_budget": 9, "access_limit": 2, "epochs": 4}
     results, folder = quick_run(store, tmp_path / "out", **quota), RunFolder(tmp_path / "out")
     before = outcome(folder.path)
     folder.results.unlink()
