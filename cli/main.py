@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from ..learner.grid import Grid, flatten, parse_grid, read_config
 from ..learner.settings import Settings, explain
 from ..memory import AccessDenied, InputError
+from ..memory.allocator import collect_seldom
 from ..memory.errors import name_some
 from .categories import categories
 from .memory import memory
@@ -157,6 +158,7 @@ def _run(data: str, out: Path, settings: Settings, fresh: bool) -> None:
 
 
 def main() -> None:
+    collect_seldom()
     # A scheduler's request to stop, or a closed terminal, gets the same clean-up as Ctrl-C.
     for stop in signal.SIGTERM, signal.SIGHUP:
         if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup

@@ -19,7 +19,7 @@ from ..evaluation.metrics import Labels
 from ..learner.loop import Assignment
 from ..learner.plan import Plan
 from ..memory import InputError, Memory
-from ..memory.allocator import keep_freed_memory
+from ..memory.allocator import collect_seldom, keep_freed_memory
 from ..memory.ledger import Spent
 from ..memory.records import Pixels
 from .calls import Remote
@@ -70,6 +70,7 @@ class ComputingActor(Actor):
             raise InputError(f"{socket.gethostname()} has AMU {here}: install {drivers_version} on every node")
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus() or borrowed_gpus)
         self._memory = cast(Memory, Remote(memory))
+        collect_seldom()
         importlib.import_module("..learner.in_process", __package__)  # loads torch while the others do
 
 

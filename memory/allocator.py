@@ -1,6 +1,8 @@
-"""A setting of the C library's allocator, for processes that keep making and dropping large arrays."""
+"""Settings of the C library's allocator and of Python's collector, for processes that are ours."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
@@ -12,3 +14,9 @@ def keep_freed_memory(most: int) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(M_TRIM_THRESHOLD, most)
+
+
+def collect_seldom() -> None:
+    """Importing torch makes a million lasting objects. Each collection would walk them, and so would the exit."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

@@ -90,7 +90,8 @@ def _networked_worker(number, home):
     )
     enter = ["nsenter", f"--net=/run/netns/w{number}"]
     start = [RAY, "start", "--block", f"--address={HEAD}:6379", f"--node-ip-address=10.77.0.{number}", "--num-cpus=1"]
-    return start_worker(start, home, home.with_name(f"w{number}"), enter)
+    own_tmp = ["sh", "-c", 'mount -t tmpfs none "$RAY_TMPDIR" && exec "$0" "$@"']
+    return start_worker([*own_tmp, *start], home, home.with_name(f"w{number}"), enter)
 
 
 def submissions(home):
