@@ -82,4 +82,4 @@ def _nodes_are_starting() -> bool:
 
 def _spelled(resources: Resources) -> str:
     cores, gpus, memory = (resources.get(name, 0) for name in ("CPU", "GPU", "memory"))
-    return f"{cores:g} CPU{f', {gpus:.2g} GPU' if gpus else ''} and {memory / 1e9:.1f} GB"
+    return ", ".join([f"{cores:g} CPU", *[f"{gpus:.2g} GPU"] * bool(gpus), *[f"{memory / 1e9:.1f} GB"] * bool(memory)])

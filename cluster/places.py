@@ -42,7 +42,9 @@ class Places:
         gpu = self.device == "cuda" or (self.device == "auto" and any(node.get("GPU") for node in nodes))
         demand: dict[str, float] = {"CPU": self.threads}
         demand |= {"GPU": 1 / self.per_gpu} if gpu else {}
-        return demand | ({"memory": BYTES_PER_LEARNER} if self.on_cluster else {})
+        # Only where it matters, as an autoscaler may not know its nodes' memory, and would then start none.
+        short = any(node.get("memory", 0) / BYTES_PER_LEARNER < node.get("CPU", 0) // self.threads for node in nodes)
+        return demand | ({"memory": BYTES_PER_LEARNER} if self.on_cluster and short else {})
 
     def learners(self, nodes: Sequence[Node]) -> int:
         """How many there is room for now, and work."""

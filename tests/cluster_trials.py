@@ -27,6 +27,7 @@ SETTINGS = ["--tasks=5", "--exemplars=4", "--epochs=2", "--batch-size=32", "--im
 SWEEP = [*GRID, *SETTINGS, "--method=my_method.py:Anchored", "--update=recall"]
 QUIET_RAY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/"}
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+FAKE_CLOUD = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 HEAD = "10.77.0.1"
 
 
@@ -145,13 +146,13 @@ def _samples_read():
 def autoscaler(home):
     """A head without cores, whose autoscaler starts workers as processes on this machine."""
     head = "f" * 51 + "0" * 5  # the id that Ray's stand-in for a cloud expects
-    worker = {"CPU": 1, "memory": 2_000_000_000, "object_store_memory": 200_000_000}
+    worker = {"CPU": 1, "object_store_memory": 200_000_000}
     config = yaml.safe_load((DEPLOY / "aws.yaml").read_text()) | {
         "file_mounts": {},
         "head_node_type": "ray.head.default",
     }
-    config |= dict.fromkeys(["initialization_commands", "head_setup_commands", "worker_setup_commands"], ())
-    config["provider"] = {"type": "fake_multinode", "launch_multiple": True, "head_node_id": head}
+    config |= dict.fromkeys(["head_setup_commands", "worker_setup_commands", "cluster_synced_files"], ())
+    config["provider"] = {"type": "external", "module": FAKE_CLOUD, "launch_multiple": True, "head_node_id": head}
     config["provider"] |= dict.fromkeys(
         ["use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"], True
     )

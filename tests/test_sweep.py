@@ -213,6 +213,7 @@ def test_a_clusters_learners_are_counted_node_by_node():
     assert Places(4, "auto", runs=3).learners(nodes) == 2
     assert Places(4, "auto", runs=3, on_cluster=True).wanted(nodes) == 3
     assert Places(4, "cuda", per_gpu=2).demand(nodes) == {"CPU": 4, "GPU": 0.5}
+    assert ("memory" in places.demand(nodes), "memory" in places.demand([{"CPU": 6, "memory": 4e9}])) == (False, True)
 
 
 @pytest.mark.parametrize("config", sorted(Path(__file__).parents[1].glob("experiments/*.toml")), ids=lambda p: p.stem)
