@@ -15,8 +15,9 @@ install: .venv/.installed
 demo: install
 	$(BIN)/amu demo
 
+# Much of the time goes on starting processes. Idle compute threads must sleep, or two tests slow each other.
 test: install
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2
 
 wheel: install
 	rm -rf build dist
