@@ -127,11 +127,13 @@ def export(photos: Path, out: Path) -> None:
 
 
 def fine_tune(photos: Path, out: Path) -> None:
-    recognizer, started = Recognizer(out / "tuned"), time.perf_counter()
-    for part in in_parts(photos, 2):
-        print(*recognizer.teach(part, fine_tune=True).notes)
-    seconds = time.perf_counter() - started
-    print(f"Fine-tuned in two parts, in {seconds:.0f} s: {recognizer.evaluate(photos / 'test').accuracy:.2f}%")
+    """ResNet-18 at 128 px, in two parts."""
+    for tuned in False, True:
+        recognizer, started = Recognizer(out / f"tuned-{tuned}"), time.perf_counter()
+        for part in in_parts(photos, 2):
+            print(*recognizer.teach(part, backbone="resnet18.a1_in1k", image_size=128, fine_tune=tuned).notes)
+        seconds = time.perf_counter() - started
+        print(f"{tuned=}, in {seconds:.0f} s: {recognizer.evaluate(photos / 'test').accuracy:.2f}%")
 
 
 def main() -> None:

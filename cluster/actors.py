@@ -7,7 +7,6 @@ import socket
 import time
 from collections import Counter
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,7 +16,7 @@ from ..evaluation import RecallCheck, Score
 from ..evaluation.categories import History, Trial, follow_protocol
 from ..evaluation.metrics import Labels
 from ..learner.loop import Assignment
-from ..learner.plan import Plan
+from ..learner.plan import Plan, release
 from ..memory import InputError, Memory
 from ..memory.allocator import collect_seldom, keep_freed_memory
 from ..memory.ledger import Spent
@@ -66,7 +65,7 @@ class ComputingActor(Actor):
     def start(self, memory: Any, borrowed_gpus: list[str], drivers_version: str) -> None:
         """Apart from the constructor, whose errors reach the driver only as a dead actor."""
         restore_home()
-        if (here := version("amu-continual")) != drivers_version:
+        if (here := release()) != drivers_version:
             raise InputError(f"{socket.gethostname()} has AMU {here}: install {drivers_version} on every node")
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus() or borrowed_gpus)
         self._memory = cast(Memory, Remote(memory))

@@ -3,29 +3,28 @@
 import json
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import ray
 from ray.autoscaler.v2.sdk import get_cluster_status
 from ray.experimental.internal_kv import _internal_kv_get
 
 from ..memory import InputError
+from .places import Node
 
 POLL_SECONDS = 1.0
 QUIET_SECONDS = 3  # an actor takes about this long to start even where there is room
 AUTOSCALER_SECONDS = 15  # it looks at the demand every five
 REPLACEMENT_SECONDS = 300  # for a node that was there to come back
 
-Resources = Mapping[str, float]
 
-
-def nodes_with(demand: Resources) -> list[Resources]:
+def nodes_with(demand: Node) -> list[Node]:
     """The resources of the live nodes that could give this much, whether or not it is in use."""
     nodes = (node["Resources"] for node in ray.nodes() if node["Alive"])
     return [node for node in nodes if all(node.get(name, 0) >= amount for name, amount in demand.items())]
 
 
-def await_nodes(demand: Resources, tell: Callable[[str], None]) -> list[Resources]:
+def await_nodes(demand: Node, tell: Callable[[str], None]) -> list[Node]:
     """As `nodes_with`, once the autoscaler has added one if need be."""
     if not nodes_with(demand):
         request = ray.remote(lambda: None).options(**as_options(demand)).remote()
@@ -39,7 +38,7 @@ def await_nodes(demand: Resources, tell: Callable[[str], None]) -> list[Resource
     return nodes_with(demand)
 
 
-def as_options(demand: Resources) -> dict[str, float]:
+def as_options(demand: Node) -> dict[str, float]:
     names = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
     return {names[name]: amount for name, amount in demand.items()}
 
@@ -47,7 +46,7 @@ def as_options(demand: Resources) -> dict[str, float]:
 class Vacancy:
     """A wait for room, which Ray itself would keep up for ever and in silence. Any thread may check it."""
 
-    def __init__(self, demand: Resources, tell: Callable[[str], None], patience: float) -> None:
+    def __init__(self, demand: Node, tell: Callable[[str], None], patience: float) -> None:
         self._demand, self._tell, self._patience = demand, tell, patience
         self._since = self._hopeful_at = time.monotonic()
         self._told, self._lock = "", threading.Lock()
@@ -80,6 +79,6 @@ def _nodes_are_starting() -> bool:
     )
 
 
-def _spelled(resources: Resources) -> str:
+def _spelled(resources: Node) -> str:
     cores, gpus, memory = (resources.get(name, 0) for name in ("CPU", "GPU", "memory"))
     return ", ".join([f"{cores:g} CPU", *[f"{gpus:.2g} GPU"] * bool(gpus), *[f"{memory / 1e9:.1f} GB"] * bool(memory)])

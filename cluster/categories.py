@@ -11,11 +11,13 @@ from ..evaluation.categories import CategoryResults, History, Trial, follow_prot
 from ..learner.catalogue import CATEGORY_LEARNERS
 from ..learner.out_folder import read_model
 from ..learner.plan import allowed_cores
+from ..learner.settings import Settings
 from ..memory import InputError
 from ..memory.errors import name_some
 from ..memory.files import lock, write_atomically, write_json
 from .joining import joined
 from .private_ray import private_ray
+from .submitted import situated
 
 MOST_ORDERS = 1000
 
@@ -40,7 +42,7 @@ def compare_categories(
     from ..learner.categories.teaching import open_features, read_pair
 
     (training, testing), extractor = read_pair(Path(train), Path(test)), open_features(features, backbone)
-    out = Path(out)
+    _, out, place = situated(train, out, Settings.checked({"address": address, "in_process": in_process}), print)
     out.mkdir(parents=True, exist_ok=True)
     with lock(out / ".run.lock", if_taken=f"another job is using {out}: wait for it, or give another --out"):
         if (
@@ -55,7 +57,13 @@ def compare_categories(
         estimators = {name: LEARNERS[name]() for name in learners}
         jobs = [(name, seed) for seed in range(orders) for name in estimators]
         histories: dict[str, list[History]] = {name: [] for name in estimators}
-        with nullcontext() if in_process else joined(out, address) if address else private_ray(allowed_cores()):
+        with (
+            nullcontext()
+            if in_process
+            else joined(out, place.address)
+            if place.address
+            else private_ray(allowed_cores())
+        ):
             follow = _in_turn if in_process else _on_actors
             for (name, _), history in zip(
                 jobs, follow([(estimators[n], seed) for n, seed in jobs], trial), strict=True

@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 
 from ..memory import InputError
 from ..memory.files import lock, read_json, write_json
-from .private_ray import Access, on_loopback, signals_deferred
+from .private_ray import Access, on_loopback
+from .signals import signals_deferred
 
 ACCESS_FILE = ".server.json"
 SERVER_LOCK = ".server.lock"

@@ -3,10 +3,8 @@
 import logging
 import os
 import secrets
-import signal
 import site
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +14,7 @@ from unittest.mock import patch
 import psutil
 
 from ..memory import InputError
+from .signals import signals_deferred
 
 STAY_ON_THIS_MACHINE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or 127.0.0.1 is replaced by the outward address
@@ -112,26 +111,6 @@ def _private_home(folder: str) -> Any:
     # Without this file in its home, Ray asks the clouds' metadata addresses where it is running.
     (Path(folder) / "ray_bootstrap_config.yaml").write_text("{}")
     return patch.dict(os.environ, HOME=folder, PYTHONUSERBASE=site.getuserbase(), **{USER_HOME: str(Path.home())})
-
-
-@contextmanager
-def signals_deferred() -> Iterator[None]:
-    """Finish starting or stopping before heeding Ctrl-C, and drop the SIGTERM handler that Ray installs."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    received: list[int] = []
-    handlers = {
-        number: signal.signal(number, lambda number, _: received.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    }
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        if received:
-            signal.raise_signal(received[0])
 
 
 def _processes(folder: str) -> list[psutil.Process]:

@@ -1,11 +1,11 @@
 """A learner actor and its evaluators, placed so that their compute threads never outnumber the cores."""
 
 import threading
-from importlib.metadata import version
 from typing import Any
 
 import ray
 
+from ..learner.plan import release
 from .actors import EvaluatorActor, LearnerActor
 from .calls import Call, Remote, WorkerLost, on_node
 from .capacity import as_options
@@ -32,7 +32,7 @@ class Team:
         # Actors that ask for no CPU start even when all are held.
         self.checker = self._create(EvaluatorActor, num_cpus=0, scheduling_strategy=on_node(learner.node()))
         self.scorer = self.scorer or self.checker
-        terms = memory, learner.gpus(), version("amu-continual")
+        terms = memory, learner.gpus(), release()
         for start in [actor.start.remote(*terms) for actor in self._actors]:
             Call(start).result()
 

@@ -136,7 +136,8 @@ def _recall_map(row: Row) -> Figure:
     edges = np.arange(len(run.classes) + 1) + 0.5, np.arange(len(run.tasks) + 1) + 0.5
     mesh = axes.pcolormesh(*edges, recall, cmap="YlGnBu_r", vmin=0, vmax=1, rasterized=True)
     place = {name: number + 0.5 for number, name in enumerate(run.classes)}
-    swaps = [Rectangle((place[name], n + 0.5), 1, 1) for n, task in enumerate(run.tasks) for name in task.swapped]
+    marked = [] if run.settings["update"] == "stream" else run.tasks  # a stream draws from every class
+    swaps = [Rectangle((place[name], n + 0.5), 1, 1) for n, task in enumerate(marked) for name in task.swapped]
     axes.add_collection(PatchCollection(swaps, facecolor="none", edgecolor="#e8112d", linewidth=0.8))
     axes.set(xlabel="Class, in the order taught", ylabel="Task")
     axes.invert_yaxis()

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ..memory import InputError
 from ..memory.errors import name_some
 from .batches import as_input
+from .catalogue import BUILT_IN
 
 
 class Adapted(nn.Module):
@@ -74,7 +75,7 @@ def timm_image_size(name: str) -> int:
     if "." in name and timm.is_model(name):
         raise InputError(f"--backbone {name} names pretrained weights: add --recipe pretrained, or leave the tag off")
     if not timm.is_model(name):
-        close = name_some(get_close_matches(name, ["convnet", "resnet32", *timm.list_models()]))
+        close = name_some(get_close_matches(name, [*BUILT_IN["backbone"], *timm.list_models()]))
         raise InputError(f"--backbone {name} is not built in, in timm, or FILE.py:NAME. The nearest: {close or 'none'}")
     config = timm.get_pretrained_cfg(name)
     return config.input_size[1] if config else 224

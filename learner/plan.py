@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from math import ceil
 from pathlib import Path
 from statistics import fmean, median
@@ -78,6 +79,10 @@ class Plan:
     def rules(self) -> Rules:
         given, most = self.settings, self.exemplars_after(0)
         return Rules(self.tasks, most, given.seed, given.access_limit, given.sample_budget, given.validation)
+
+
+def release() -> str:
+    return version("amu-continual")
 
 
 def allowed_cores() -> int:

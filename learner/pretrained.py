@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections import OrderedDict
 from functools import lru_cache
+from math import ceil
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,6 +25,7 @@ from .other_backbones import pretrained, size_arguments
 
 FEATURE_LENGTH = 16.0  # against class weights of unit length, this gives logits that cross-entropy can work with
 PIXELS_PER_BATCH = {"cpu": 4 * 224 * 224, "cuda": 64 * 224 * 224}
+LEAST_PORTION = 64
 MOST_KEPT = 250_000
 
 
@@ -114,6 +116,11 @@ class Extractor:
             batch = self._hardware.upload(torch.from_numpy(np.resize(part, (self.batch_size, *part.shape[1:]))))
             features[start : start + len(part)] = self._backbone(as_input(batch, torch.float32))[: len(part)].cpu()
         return features
+
+    def portions(self, images: int) -> list[slice]:
+        """As many at a time as are worth decoding together."""
+        size = self.batch_size * ceil(LEAST_PORTION / self.batch_size)
+        return [slice(start, start + size) for start in range(0, images, size)]
 
     def kept(self, pixels: Pixels) -> Floats:
         """The same, but computed only for images that this process has not seen."""

@@ -6,13 +6,12 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib.metadata import version
 
 from ..evaluation import Score
 from ..memory import InputError
 from .catalogue import METHODS
 from .folder import RunFolder
-from .plan import Plan
+from .plan import Plan, release
 from .settings import PLACE, SWAP_SETTINGS
 
 # These reach training only through the incoming state, or through what the key has in their place.
@@ -33,7 +32,7 @@ def training_key(plan: Plan, task: int, data: str, incoming_state: str) -> str:
     inputs = [data, incoming_state, plan.tasks[: task + 1], plan.settings.epochs_of(task), plan.threads]
     if plan.settings.recipe == "pretrained":
         inputs.append(plan.settings.fine_tune)
-    described = json.dumps([inputs, settings, parameters, code, version("amu-continual")], default=repr)
+    described = json.dumps([inputs, settings, parameters, code, release()], default=repr)
     return hashlib.sha256(described.encode()).hexdigest()[:32]
 
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.metadata import version
 
 import numpy as np
 import torch
@@ -20,6 +19,7 @@ from .exemplars import ByClass, Images, herd, stack
 from .hardware import Hardware
 from .loop import Assignment
 from .network import Frozen, Network, class_mean
+from .plan import release
 from .randomness import derive_seed, seeded
 from .rounds import Rounds, streamed_rounds
 from .stream import Stream
@@ -115,7 +115,7 @@ class Learner:
                 device=self._hardware.device.type,
                 precision=str(self._hardware.dtype).removeprefix("torch."),
                 threads=plan.threads,
-                version=version("amu-continual"),
+                version=release(),
                 training=self._key,
                 shared=self._twin is not None,
             ),

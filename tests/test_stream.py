@@ -101,7 +101,7 @@ def test_a_streamed_run_is_charged_what_it_reports_and_redoes_a_task_for_free(st
     assert {name for name in earlier if earlier[name] != later[name]} == set(usage)
     assert {len(ids) for ids in later.values()} == {6}
     assert not verify(store).faults
-    assert "class=\"swapped\"" not in folder.report.read_text(), "every class would be marked"
+    assert 'class="swapped"' not in folder.report.read_text(), "every class would be marked"
 
 
 def test_images_that_do_not_fit_the_device_give_the_same_batches(monkeypatch):

@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from .backbone import Engine
 
 MOST_UNDOS = 10
-IMAGES_AT_ONCE = 64
 
 
 class Change:
@@ -160,10 +159,8 @@ class Change:
 
             def compute(ids: Ids) -> Floats:
                 parts = []
-                for start in range(0, len(ids), size := max(IMAGES_AT_ONCE, extractor.batch_size)):
-                    parts.append(
-                        extractor(pictures.pixels(ids[start : start + size], version.image_size, engine.threads))
-                    )
+                for rows in extractor.portions(len(ids)):
+                    parts.append(extractor(pictures.pixels(ids[rows], version.image_size, engine.threads)))
                     self._observer.advance(len(parts[-1]))
                 return np.concatenate(parts)
 

@@ -67,6 +67,8 @@ def as_source(given: Teachable, project: Path) -> Source:
         given = {folder.resolve().name: folder}
     if isinstance(given, Source):
         return given
+    if not isinstance(given, Mapping):
+        raise InputError("give a folder, or images by label, such as {'heron': ['a.jpg']}")
     classes: dict[str, list[Item]] = {}
     for name, images in given.items():
         classes.setdefault(class_name(name), []).extend(items_of(images))

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from .backbone import Engine
     from .changes import Change
 
-IMAGES_AT_ONCE = 64
 TEACH_SETTINGS = {"backbone", "image_size", "fine_tune", "epochs", "learning_rate", "exemplars", "threshold"}
 TEACH_SETTINGS |= {"augment", "batch_size", "seed"}
 
@@ -72,7 +71,7 @@ class Recognizer:
         self._engine = engine
 
     def teach(self, images: Teachable, **settings: Any) -> Standing:
-        """`images` is a source, a folder of one class, or images by label. `settings` are those of `amu teach`."""
+        """`images` is a source, a folder of one class, or images by label. `settings` are in `TEACH_SETTINGS`."""
         if unknown := settings.keys() - TEACH_SETTINGS:
             raise InputError(f"teach has no setting {name_some(sorted(unknown))}")
         chosen = Settings.checked(settings | {"recipe": "pretrained", "method": "balanced"})
@@ -159,8 +158,7 @@ class Recognizer:
     ) -> Iterator[Prediction]:
         self._observer.begin(f"Looking at {len(items):,} images", len(items))
         with ThreadPoolExecutor(self._engine().threads) as decoders:
-            for start in range(0, len(items), size := max(IMAGES_AT_ONCE, extractor.batch_size)):
-                part = items[start : start + size]
+            for part in (items[rows] for rows in extractor.portions(len(items))):
                 read = list(decoders.map(lambda item: item.pixels(extractor.image_size), part))
                 features = iter(extractor(np.array([pixels for pixels in read if not isinstance(pixels, str)])))
                 for item, pixels in zip(part, read, strict=True):
