@@ -4,7 +4,7 @@ import copy
 import hashlib
 import json
 from collections import OrderedDict
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import ceil
 from pathlib import Path
 from typing import Any, Self
@@ -79,10 +79,12 @@ class Pretrained(nn.Module):
         if not timm.is_model(description.architecture):
             raise ValueError(f"this version of timm has no {description.architecture}")
         # With these two given, the file's arguments can't make timm fetch or unpickle anything.
-        module = timm.create_model(
-            description.architecture, pretrained=False, checkpoint_path=None, **description.arguments
-        )
-        module.load_state_dict(weights)
+        create = partial(timm.create_model, description.architecture, pretrained=False, checkpoint_path=None)
+        with torch.device("meta"):  # random weights would take longer to make than these do to load
+            module = create(**description.arguments)
+        if dict(module.named_buffers()).keys() - weights.keys():  # such as a table of positions, which it computes
+            module = create(**description.arguments)
+        module.load_state_dict(weights, assign=True)
         return cls(module, description)
 
     def to_bytes(self) -> bytes:
@@ -102,9 +104,10 @@ class Extractor:
     """Infers from any number of threads. Every batch has one shape, so no image's result depends on its company."""
 
     def __init__(self, backbone: Pretrained, hardware: Hardware) -> None:
+        """Takes `backbone` over."""
         self._hardware, self.width, self.image_size = hardware, backbone.width, backbone.description.image_size
         self.batch_size = max(1, PIXELS_PER_BATCH[hardware.device.type] // self.image_size**2)
-        self._backbone = copy.deepcopy(backbone).eval().requires_grad_(False).to(hardware.device)
+        self._backbone = backbone.eval().requires_grad_(False).to(hardware.device)
         self._backbone.module.to(hardware.dtype, memory_format=torch.channels_last)
         self._kept: OrderedDict[bytes, Floats] = OrderedDict()
 
@@ -150,4 +153,4 @@ _loaded = lru_cache(2)(Pretrained.named)
 
 @lru_cache(2)
 def _extractor(name: str, image_size: int, hardware: Hardware) -> Extractor:
-    return Extractor(_loaded(name, image_size), hardware)
+    return Extractor(copy.deepcopy(_loaded(name, image_size)), hardware)

@@ -58,7 +58,8 @@ def fit(features: Floats, roster: Roster, tuned: bool) -> tuple[Classifier, Verd
         fitted = _classifier(rest if rest.counts.any() else moments)
         for part in np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1):
             scores = features[part] @ fitted.weights.T + fitted.offsets
-            rivals[part] = np.argpartition(-scores, [0, rivals.shape[1] - 1])[:, : rivals.shape[1]]
+            best = np.argpartition(scores, -rivals.shape[1])[:, -rivals.shape[1] :]  # for one rank, it is vectorised
+            rivals[part] = np.take_along_axis(best, np.argsort(-np.take_along_axis(scores, best, 1)), 1)
             logits[part] = np.take_along_axis(scores, rivals[part], 1)
             distance[part] = (features[part] @ fitted.precision * features[part]).sum(1) / 2 - logits[part, 0]
 
