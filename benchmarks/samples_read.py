@@ -22,7 +22,6 @@ RUNS = {
     **{f"balanced-{seed}": f"--method balanced --seed {seed}" for seed in range(3)},
     "amu": "",
     "balanced-as-amu": "--method balanced --sample-budget {share}",
-    "balanced-closed": "--method balanced --sample-budget 0",
     "amu-closed": "--sample-budget 0",
 }
 

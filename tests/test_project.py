@@ -95,7 +95,7 @@ def test_a_class_that_gets_worse_is_named_with_its_rival_and_undo_restores_it(am
 
 def test_rename_and_merge(project):
     recognizer = Recognizer(project)
-    recognizer.rename("RED", "Red")
+    recognizer.rename("\uff32ED", "Red")  # a full-width R
     assert recognizer.predict(picture("red", 50))[0].label == "Red"
     assert counts(recognizer.rename("green", "red")) == {"Red": (24, 6)}
     with pytest.raises(InputError, match="images of 'green' are now in 'Red'"):

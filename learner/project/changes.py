@@ -1,7 +1,6 @@
 """The changes to a project: teach, rename, undo and forget. Each ends by fitting the classifier anew."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +12,7 @@ from ...memory import InputError, Source, Store, ingest
 from ...memory.errors import name_some
 from ...memory.files import write_atomically
 from ...memory.findings import TWO_PLACES
-from ...memory.forget import find_images, retain
+from ...memory.forget import find_images
 from ...memory.records import Ids
 from ..catalogue import PRETRAINED_SIZES
 from ..discriminant import Floats
@@ -22,6 +21,7 @@ from ..settings import Settings
 from .classifier import fit
 from .features import KeptFeatures
 from .folder import Manifest, Model, ProjectFolder, Version
+from .forgetting import images_of, take_off_disk
 from .lessons import Lesson, class_name, respelled, speller, take_in, with_hold_out
 from .pictures import Pictures
 from .review import report_of, standing_of
@@ -82,7 +82,7 @@ class Change:
     def forget(self, classes: Collection[str], images: Collection[Path | str]) -> Standing:
         rosters = {version.roster: self._folder.roster([version]) for version in self._versions + self._undone}
         with Store(self._folder.store) as store:
-            names, doomed = self._of_classes(classes, store, rosters.values())
+            names, doomed = images_of(classes, self._roster, rosters.values(), store)
             doomed |= set(find_images(store, images))
 
         def scrubbed(version: Version) -> Version:
@@ -92,24 +92,6 @@ class Change:
         notes = [f"Forgot {len(doomed):,} of the images. This can't be undone."]
         notes += ["The fine-tuned backbone has not unlearned them."] * any(each.tuned for each in self._versions)
         return self._commit([*map(scrubbed, self._versions)], [*map(scrubbed, self._undone)], notes, purge=True)
-
-    def _of_classes(self, typed: Collection[str], store: Store, rosters: Iterable[Roster]) -> tuple[set[str], set[int]]:
-        """The classes' names and images. What was undone is still in the store, and can be forgotten too."""
-        ever = defaultdict(
-            set, {name: {*index.train.tolist(), *index.test.tolist()} for name, index in store.classes().items()}
-        )
-        for image, entry in (pair for roster in rosters for pair in roster.entries.items()):
-            ever[entry.label].add(image)
-        now, names, doomed = self._roster.entries, set(map(speller([*ever, *self._roster.classes]), typed)), set()
-        if unknown := sorted(names - ever.keys()):
-            raise InputError(f"the project has no class {name_some(unknown)}, so nothing was forgotten")
-        for name in names:
-            elsewhere = {image: now[image].label for image in ever[name] & now.keys() if now[image].label not in names}
-            if elsewhere and name not in self._roster.classes:
-                labels = name_some(sorted(set(elsewhere.values())))
-                raise InputError(f"the images of {name!r} are now in {labels}, so nothing was forgotten")
-            doomed |= ever[name] - elsewhere.keys()
-        return names, doomed
 
     def _with_backbone(self, settings: Settings) -> Version:
         """The next version, before its roster is known. It has a new backbone if one is asked for."""
@@ -146,9 +128,8 @@ class Change:
                 engine,
                 self._observer,
             )
-        notes += [f"Found forgotten after fine-tuning, and trained on again: {name_some(repaired, 20)}"] * bool(
-            repaired
-        )
+        if repaired:
+            notes.append(f"Found forgotten after fine-tuning, and trained on again: {name_some(repaired, 20)}")
         return version.model_copy(update={"backbone": self._folder.add("backbones", backbone.to_bytes())})
 
     def _features(self, version: Version, ids: Ids, pictures: Pictures) -> Floats:
@@ -191,23 +172,13 @@ class Change:
         write_atomically(self._folder.report, report.encode())
         try:
             if manifest.purging:
-                self._purge(model)
+                take_off_disk(self._folder, model)
         except (InputError, OSError) as error:
             problem = f"forgotten images are out of the model, but still on disk until the next change: {error}"
             if purge:
                 raise OSError(problem) from error
             notes = [*notes, f"Some {problem}"]
         return manifest.standing.model_copy(update={"notes": notes})
-
-    def _purge(self, model: Model) -> None:
-        """Take all that no version has off the disk."""
-        rosters = (self._folder.roster([version]).ids for version in model.manifest.versions + model.manifest.undone)
-        wanted = np.unique(np.concatenate([np.empty(0, np.int64), *rosters]))
-        for folder in self._folder.features.glob("*"):
-            KeptFeatures(folder).retain(wanted)
-        retain(self._folder.store, wanted)
-        model.manifest.purging = False
-        self._folder.commit(model)
 
 
 def _now() -> str:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -84,9 +85,13 @@ def class_name(typed: object) -> str:
 
 
 def speller(known: Iterable[str]) -> Callable[[str], str]:
-    """Gives a name as it was first spelled, whatever its letter case."""
-    spellings = {name.casefold(): name for name in known}
-    return lambda name: spellings.setdefault(name.strip().casefold(), class_name(name))
+    """Gives a name as it was first spelled, whatever the case and the width of its letters."""
+
+    def plain(name: str) -> str:
+        return unicodedata.normalize("NFKC", name).strip().casefold()
+
+    spellings = {plain(name): name for name in known}
+    return lambda name: spellings.setdefault(plain(name), class_name(name))
 
 
 def respelled(source: Source, known: Iterable[str]) -> Source:
