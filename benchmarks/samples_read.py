@@ -22,7 +22,6 @@ RUNS = {
     **{f"balanced-{seed}": f"--method balanced --seed {seed}" for seed in range(3)},
     "amu": "",
     "balanced-as-amu": "--method balanced --sample-budget {share}",
-    "amu-closed": "--sample-budget 0",
 }
 
 
@@ -40,11 +39,10 @@ def draw(runs: list[Results]) -> bytes:
         axes.plot(*zip(*points, strict=True), "o-", color=colour, label=f"{method}, {kind.upper()}")
         for point in points:
             axes.annotate(f"{point[1]:.1f}", point, (6, -10), textcoords="offset points", color=colour, fontsize=8)
-    axes.set_xscale("symlog", linthresh=10_000)
     axes.set(xlabel="Samples read from the long-term memory", ylabel="Average incremental accuracy (%)")
-    axes.set_xticks([0, 10_000, 100_000], ["0", "10,000", "100,000"])
+    axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.margins(0.08, 0.12)
-    axes.legend(loc="upper left")
+    axes.legend(loc="lower right")
     return as_file(figure, "svg")
 
 

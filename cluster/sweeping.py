@@ -3,7 +3,7 @@
 import threading
 import traceback
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -27,6 +27,7 @@ from .submitted import situated
 
 # More runs than learners are under way, as some are waiting for another's training.
 RUNS_PER_LEARNER = 6
+SIGNAL_SECONDS = 0.5
 
 
 def sweep(
@@ -106,7 +107,11 @@ def _run_points(
         return
     threads = ThreadPoolExecutor(RUNS_PER_LEARNER * workers.learners)
     try:
-        list(threads.map(run_point, points))
+        for future in [threads.submit(run_point, point) for point in points]:
+            # In steps: a Ctrl-C that another thread receives doesn't wake this one.
+            while not wait([future], SIGNAL_SECONDS).done:
+                pass
+            future.result()
     finally:
         stopping.set()
         workers.close()  # ends the calls that threads are waiting for
