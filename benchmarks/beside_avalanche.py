@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 from amu.cluster import run
 from amu.learner.class_order import divide_into_tasks
-from amu.learner.plan import allowed_cores
+from amu.learner.host import allowed_cores
 from amu.learner.settings import Settings
 from amu.memory import Store, ingest, open_source
 

@@ -35,10 +35,10 @@ class ScikitLearnSVM(IncrementalSVM):
 def at_scale(learner: CategoryLVQ, trial: Trial, objects: int, views: int) -> str:
     random, names, seconds = np.random.default_rng(0), np.unique(trial.objects), []
     for number in range(objects):
-        own = np.flatnonzero(trial.objects == names[random.integers(len(names))])
+        own = np.flatnonzero(np.array(trial.objects) == names[random.integers(len(names))])
         alike = np.flatnonzero(((trial.labels > 0) == (trial.labels[own[0]] > 0)).all(1))
         rows, other = random.choice(own, views), trial.objects[random.choice(alike)]
-        borrowed = trial.views[random.choice(np.flatnonzero(trial.objects == other), views)]
+        borrowed = trial.views[random.choice(np.flatnonzero(np.array(trial.objects) == other), views)]
         made = np.where(random.random(trial.views.shape[1]) < 0.7, trial.views[rows], borrowed)
         made *= random.random(made.shape) < 0.9
         if number == objects - 1:
@@ -63,9 +63,7 @@ def main() -> None:
     options = parser.parse_args()
     (train, test), features = read_pair(*options.tables), open_features(options.features, None)
     views = features.fit_transform(train.files)
-    trial = Trial(
-        train.categories, views, train.labels, np.array(train.objects), features.transform(test.files), test.labels
-    )
+    trial = Trial(train.categories, views, train.labels, train.objects, features.transform(test.files), test.labels)
 
     learners = {"clvq": CategoryLVQ(), "clvq-margin": MarginLVQ(), "SVC": ScikitLearnSVM()}
     with threadpool_limits(1):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from amu.cluster.private_ray import private_ray
-from amu.learner.plan import allowed_cores
+from amu.learner.host import allowed_cores
 from amu.memory import Memory, Rules, Run
 
 CLIENTS, SECONDS, CLASSES, EACH = 32, 10, 20, 25

@@ -117,7 +117,7 @@ def export(photos: Path, out: Path) -> None:
     print(f"Exporting: {amu('project', 'export', out / 'whole', out / 'model.onnx'):.1f} s")
     session, chosen = onnxruntime.InferenceSession(out / "model.onnx"), sorted((photos / "test").glob("*/*"))[::5]
     labels = json.loads(session.get_modelmeta().custom_metadata_map["labels"])
-    shares, _ = session.run(None, {"images": np.stack([Item("", None, str(file)).pixels(224) for file in chosen])})
+    shares, _ = session.run(None, {"images": np.stack([Item("", None, str(file)).view(224).pixels for file in chosen])})
     for float32 in True, False:
         recognizer = Recognizer(out / "whole", float32=float32)
         predictions = recognizer.predict(chosen, len(labels))

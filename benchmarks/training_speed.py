@@ -19,8 +19,9 @@ from torchvision import transforms
 from amu.learner.backbones import resnet32
 from amu.learner.exemplars import Images
 from amu.learner.hardware import Hardware
+from amu.learner.host import allowed_cores
 from amu.learner.network import Network
-from amu.learner.plan import Plan, allowed_cores
+from amu.learner.plan import Plan
 from amu.learner.rounds import Rounds
 from amu.learner.settings import Settings
 from amu.learner.stream import Stream
@@ -64,7 +65,7 @@ def plain(pixels: np.ndarray, size: int, hardware: Hardware) -> Epoch:
 def amu(pixels: np.ndarray, size: int, hardware: Hardware) -> Epoch:
     settings = Settings(recipe="paper", method="replay", epochs=1, batch_size=size).with_recipe()
     new = {str(n): Images(np.arange(len(pixels))[n::CLASSES], pixels[n::CLASSES]) for n in range(CLASSES)}
-    plan = Plan("", settings, [list(new)], allowed_cores(), {}, [])
+    plan = Plan(settings, [list(new)], allowed_cores())
     return lambda: train(Network(resnet32), new, Stream({}, Rounds(1)), 0, plan, hardware, lambda _: None)
 
 

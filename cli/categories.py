@@ -128,7 +128,13 @@ def teach(
 
 @categories.command
 def predict(
-    model: Path, /, *views: Path, json: bool = False, explain: bool = False, features: str | None = None
+    model: Path,
+    /,
+    *views: Path,
+    json: bool = False,
+    explain: bool = False,
+    features: str | None = None,
+    backbone: str | None = None,
 ) -> None:
     """Say which categories each view belongs to.
 
@@ -144,18 +150,17 @@ def predict(
         Also say which features and how many nodes decide each category.
     features
         A CSV table of your own features, if the model was taught from one.
+    backbone
+        The backbone's folder, if it has moved.
     """
     from ..learner.categories.teaching import Pupil
-    from ..memory.sources import Item
 
     if not model.is_file():
         raise InputError(f"{model} does not exist: make it with 'amu categories teach'")
-    pupil, files = Pupil(model, features), _files(views)
-    reads = {} if pupil.features.kind == "table" else {file: Item(file, None, file).read() for file in files}
-    for file in (unreadable := [file for file, record in reads.items() if isinstance(record, str)]):
-        print(f"amu: skipped {file}: {reads[file]}", file=sys.stderr)
-    files = [file for file in files if file not in unreadable]
-    answers = dict(zip(files, pupil.answers(pupil.views(files)), strict=True)) if files else {}
+    pupil = Pupil(model, features, backbone)
+    answers, unreadable = pupil.look_at(_files(views))
+    for file, reason in unreadable.items():
+        print(f"amu: skipped {file}: {reason}", file=sys.stderr)
     if json:
         print(json_text.dumps([{"path": file, "confidence": answer} for file, answer in answers.items()], indent=1))
     else:
@@ -167,9 +172,9 @@ def predict(
 
 
 def _files(paths: tuple[Path, ...]) -> list[str]:
-    from ..memory.sources.folders import files_in
+    from ..memory.sources.folders import images_in
 
-    if not (files := [file for path in paths for file in (files_in(str(path)) if path.is_dir() else [str(path)])]):
+    if not (files := [file for path in paths for file in (images_in(path) if path.is_dir() else [str(path)])]):
         raise InputError("give some images, or a folder that has some")
     return files
 

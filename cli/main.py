@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it is called, so that help is quick."""
 
+import os
 import signal
 import sys
 from pathlib import Path
@@ -19,6 +20,7 @@ from .project import predict, project, teach
 
 # A working memory this small makes even digits get forgotten.
 DEMO = {"tasks": 5, "exemplars": 4, "epochs": 6, "batch_size": 32, "augment": "crop"}
+RESUMABLE = ("run ", "sweep ", "demo ", "teach ", "memory ingest ", "memory forget ", "project forget ")
 
 app = App(
     name="amu",
@@ -119,25 +121,16 @@ def sweep(
 
 @app.command
 def report(folder: Path, /) -> None:
-    """Write report.html for a run or a sweep, finished or not.
+    """Write report.html for a run or a sweep, finished or not, or for a comparison of category learners.
 
     Parameters
     ----------
     folder
         Its --out folder.
     """
-    from ..learner.folder import RunFolder
-    from ..learner.sweep_folder import SweepFolder
+    from ..learner.reporting import write_report
 
-    sweep_folder = SweepFolder(folder)
-    if manifest := sweep_folder.read_manifest():
-        sweep_folder.write_report(manifest)
-        return print(sweep_folder.report)
-    run_folder = RunFolder(folder)
-    if not (results := run_folder.read_results()):
-        raise InputError(f"{folder} has no results.json: give the --out folder of a run that has finished a task")
-    run_folder.write_report(results)
-    print(run_folder.report)
+    print(write_report(folder))
 
 
 def _chosen(config: Path | None, flags: Settings | None) -> tuple[Settings, Grid]:
@@ -164,8 +157,13 @@ def main() -> None:
         if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
             signal.signal(stop, signal.default_int_handler)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    again = "without --fresh" if "--fresh" in sys.argv else "again"
+    advice = f" The same command {again} resumes." * " ".join([*sys.argv[1:], ""]).startswith(RESUMABLE)
     try:
-        app(sys.argv[1:], exit_on_error=False, print_error=False)
+        try:
+            app(sys.argv[1:], exit_on_error=False, print_error=False)
+        finally:
+            sys.stdout.flush()  # at the exit, its errors could not be caught
     except CycloptsError as error:
         _exit(explain(error.__cause__) if isinstance(error.__cause__, ValidationError) else str(error), 2)
     except InputError as error:
@@ -173,11 +171,14 @@ def main() -> None:
     except AccessDenied as error:
         _exit(str(error), 1)
     except (PermissionError, NotADirectoryError, FileNotFoundError, FileExistsError) as error:
-        _exit(f"{error.filename}: {error.strerror}", 2)
+        _exit(f"{error.filename}: {error.strerror}" if error.filename else str(error), 2)
+    except BrokenPipeError:  # as into `head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except OSError as error:
-        _exit(f"{error}. The same command again resumes.", 1)
+        _exit(f"{error}.{advice}", 1)
     except KeyboardInterrupt:
-        _exit("stopped. The same command again resumes.", 130)
+        _exit(f"stopped.{advice}", 130)
 
 
 def _exit(message: str, status: int) -> NoReturn:

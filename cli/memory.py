@@ -127,7 +127,12 @@ def verify(store: Path, /) -> None:
     store
         The store's folder.
     """
-    verdict = long_term.verify(store)
+    from ..memory.store import SHARDS
+    from .terminal import Terminal
+
+    with Terminal() as display:
+        display.begin("Checking", SHARDS + 1)  # and the ledger
+        verdict = long_term.verify(store, display.advance)
     for fault in verdict.faults:
         print(fault)
     print(f"Images checked: {verdict.images:,}. Runs checked: {verdict.runs:,}. Faults: {len(verdict.faults):,}.")

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..evaluation.standing import ClassStanding, Standing
 from ..learner.project.folder import Version
-from ..learner.project.recognizer import Prediction
+from ..learner.project.predictor import Prediction
 from .terminal import Terminal
 
 MOST_LISTED = 30
@@ -54,9 +54,8 @@ class ProjectDisplay(Terminal):
             words = [
                 f"{entry.recognised:>3} of {entry.scored} recognised" if entry.scored else "  too few to hold one out"
             ]
-            words += [_taken_for(entry)] * bool(entry.taken_for) + [f"learned from {entry.taught:,}"] * bool(
-                entry.taught
-            )
+            words += [_taken_for(entry)] * bool(entry.taken_for)
+            words += [f"learned from {entry.taught:,}"] * bool(entry.taught)
             self._say(f"  {name:{width}} {'new' if entry.new else '':3} {'; '.join(words)}")
 
 

@@ -1,5 +1,6 @@
 """A progress bar on a terminal, under lines that also read well in a log."""
 
+import sys
 from pathlib import Path
 from typing import Self
 
@@ -14,17 +15,20 @@ class Terminal(Observer):
     def __init__(self) -> None:
         # Class and file names are text, never markup.
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        # Output to a file leaves the screen free for the bar. A pipe's may end up on it.
+        screen = Console(stderr=True) if sys.stdout.seekable() and not sys.stdout.isatty() else self._console
         self._progress = Progress(
             TextColumn("{task.description}"),
             BarColumn(),
             TaskProgressColumn(),
             TimeRemainingColumn(),
             TextColumn("left"),
-            console=self._console,
+            console=screen,
+            redirect_stdout=screen is self._console,
             transient=True,
             refresh_per_second=2,
             speed_estimate_period=120,
-            disable=not self._console.is_terminal,
+            disable=not screen.file.isatty(),
         )
         self._bar = self._progress.add_task("Starting", total=None)
 

@@ -15,8 +15,9 @@ import ray
 from ..evaluation import RecallCheck, Score
 from ..evaluation.categories import History, Trial, follow_protocol
 from ..evaluation.metrics import Labels
+from ..learner.host import release
 from ..learner.loop import Assignment
-from ..learner.plan import Plan, release
+from ..learner.plan import Plan
 from ..memory import InputError, Memory
 from ..memory.allocator import collect_seldom, keep_freed_memory
 from ..memory.ledger import Spent

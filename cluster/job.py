@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from ..evaluation import Results
@@ -43,15 +44,15 @@ def run(
 
 def places_for(settings: Settings, nodes: list[Node], threads: int, runs: int = 1, per_gpu: int = 1) -> Places:
     """A cluster that had GPUs at the start is asked for them, even if the autoscaler has taken them away since."""
-    had_gpus = settings.address and settings.device == "auto" and any(node.get("GPU") for node in nodes)
-    return Places(threads, "cuda" if had_gpus else settings.device, runs, per_gpu, on_cluster=bool(settings.address))
+    places = Places(threads, settings.device, runs, per_gpu, on_cluster=bool(settings.address))
+    return replace(places, device="cuda") if places.on_cluster and "GPU" in places.demand(nodes) else places
 
 
 @contextmanager
 def opened(data: Path | str, out: Path, settings: Settings, observer: Observer) -> Iterator[tuple[Data, list[Node]]]:
     """The data, from its server if the cluster has one, and the nodes that could take a learner."""
     if not settings.address:
-        yield Data.open(data, out), [this_machine()]
+        yield Data.open(data, out, observer), [this_machine()]
         return
     with joined(Path(data), settings.address):
         from .calls import Remote
@@ -59,7 +60,7 @@ def opened(data: Path | str, out: Path, settings: Settings, observer: Observer) 
         from .server import find_server
 
         server = None if data in NAMED else find_server(Path(data))
-        found = Data.of_store(Path(data), Remote(server).classes()) if server else Data.open(data, out)
+        found = Data.of_store(Path(data), Remote(server).classes()) if server else Data.open(data, out, observer)
         yield found, await_nodes(places_for(settings, nodes_with({}), settings.threads or 1).demand(), observer.notice)
 
 

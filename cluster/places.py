@@ -7,7 +7,8 @@ from pathlib import Path
 
 import psutil
 
-from ..learner.plan import MOST_DEFAULT_THREADS, allowed_cores
+from ..learner.host import allowed_cores
+from ..learner.plan import MOST_DEFAULT_THREADS
 
 BYTES_PER_LEARNER = 1_500_000_000  # with its evaluator, at CIFAR's size
 RAYS_SHARE_OF_MEMORY = 0.7

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from ..learner.plan import allowed_cores
+from ..learner.host import allowed_cores
 from ..memory import InputError, Memory, Store
 from ..memory.files import lock
 from .joining import SERVER_LOCK, joined, publish

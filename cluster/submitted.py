@@ -18,14 +18,18 @@ def situated(
         settings = settings.model_copy(update={"address": "auto"})
     if not _is_temporary(Path.cwd()):
         return data, out, settings
-    if data not in NAMED and not (data := Path(data).expanduser()).exists():
-        data = Path.home() / data
+    data = data if data in NAMED else located(data)
     if Store.exists(data) and _is_temporary(Path(data)):
         raise InputError(f"the store {data} was uploaded, so its ledger would be lost: keep it on the head")
     if _is_temporary(out):
         out = Path.home() / os.path.relpath(out)
         tell(f"The job's working directory is temporary, so the results go to {out}.")
     return data, out, settings
+
+
+def located(given: Path | str) -> Path:
+    path = Path(given).expanduser()
+    return Path.home() / path if _is_temporary(Path.cwd()) and not path.exists() else path
 
 
 def _is_temporary(path: Path) -> bool:

@@ -75,7 +75,7 @@ def _tasks_left(prepared: Sweep, entry: Entry, plan: Plan) -> range:
 def _run_points(
     prepared: Sweep, points: list[tuple[Entry, Plan]], workers: Workers, in_turn: bool, observer: SweepObserver
 ) -> None:
-    shared, stopping, writing = SharedWork(), threading.Event(), threading.Lock()
+    shared, stopping, telling = SharedWork(), threading.Event(), threading.Lock()
     for entry in prepared.manifest.points:
         shared.add_finished(prepared.folder.run(entry))
 
@@ -94,11 +94,8 @@ def _run_points(
             error = str(failure) if isinstance(failure, InputError | OSError) else explain_failure(failure, plan.code)
             if isinstance(failure, CannotResume):  # --fresh would take all the other points too
                 error = f"{failure.args[0]}, and delete {folder.path}"
-            folder.error.write_text(traceback.format_exc())
-        with writing:
-            if error != entry.error:
-                entry.error = error
-                prepared.folder.write_manifest(prepared.manifest)
+            folder.write_error(error, traceback.format_exc())
+        with telling:
             observer.point_ended(entry.name, results, error)
 
     if in_turn:

@@ -5,7 +5,7 @@ from typing import Any
 
 import ray
 
-from ..learner.plan import release
+from ..learner.host import release
 from .actors import EvaluatorActor, LearnerActor
 from .calls import Call, Remote, WorkerLost, on_node
 from .capacity import as_options

@@ -1,6 +1,8 @@
 """The cLVQ paper's protocol (section III): objects arrive one by one, and all test views are scored after each."""
 
 import time
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -19,7 +21,7 @@ class Trial:
     categories: list[str]
     views: NDArray[np.float32]
     labels: NDArray[np.float64]
-    objects: NDArray[np.str_]
+    objects: list[str]
     test_views: NDArray[np.float32]
     test_labels: NDArray[np.float64]
 
@@ -62,6 +64,14 @@ class CategoryResults(BaseModel):
     learners: dict[str, LearnerResult]
 
 
+def by_object(objects: Iterable[Any]) -> dict[Any, list[int]]:
+    """Each object's rows, in the order of appearance."""
+    rows = defaultdict(list)
+    for row, name in enumerate(objects):
+        rows[name].append(row)
+    return rows
+
+
 def follow_protocol(learner: Any, trial: Trial, seed: int) -> History:
     """`learner` is an unfitted estimator."""
     from sklearn.base import clone
@@ -69,8 +79,9 @@ def follow_protocol(learner: Any, trial: Trial, seed: int) -> History:
     first = np.concatenate([np.flatnonzero(column == sign)[:3] for column in trial.labels.T for sign in (1, -1)])
     clone(learner).partial_fit(trial.views[first], trial.labels[first])  # so that compiling is not timed
     learner, rows, seconds = clone(learner).set_params(seed=seed), [], 0.0
-    for name in np.random.default_rng(seed).permutation(np.unique(trial.objects)):
-        views, labels = trial.views[trial.objects == name], trial.labels[trial.objects == name]
+    objects = by_object(trial.objects)
+    for name in np.random.default_rng(seed).permutation(sorted(objects)):
+        views, labels = trial.views[objects[name]], trial.labels[objects[name]]
         started = time.perf_counter()
         learner.partial_fit(views, labels, trial.categories)
         seconds += time.perf_counter() - started

@@ -125,14 +125,15 @@ class Comparison:
     @cached_property
     def differences(self) -> list[Difference]:
         """On each axis, each row against those with the first value that differ from it there and nowhere else."""
-        found = []
-        for axis in (axis for axis in self.axes if axis != "validation"):  # scores on other images don't compare
-            for position, row in enumerate(self.rows):
-                alike = [other for other in self.rows[:position] if differing(row.labels, other.labels) == [axis]]
-                found += [
-                    Difference(axis, row, other) for other in alike if other.labels[axis] == alike[0].labels[axis]
-                ]
-        return [difference for difference in found if difference.seeds]
+        # Scores on other images don't compare.
+        found: dict[str, list[Difference]] = {axis: [] for axis in self.axes if axis != "validation"}
+        for position, row in enumerate(self.rows):
+            first: dict[str, Any] = {}
+            for other in self.rows[:position]:
+                match differing(row.labels, other.labels):
+                    case [axis] if axis in found and first.setdefault(axis, other.labels[axis]) == other.labels[axis]:
+                        found[axis].append(Difference(axis, row, other))
+        return [difference for on_axis in found.values() for difference in on_axis if difference.seeds]
 
 
 def differing(one: Labels, other: Labels) -> list[str]:

@@ -26,7 +26,7 @@ def as_csv(records: list[dict[str, Any]]) -> bytes:
     writer = csv.DictWriter(text, list(dict.fromkeys(key for record in fullest_first for key in record)))
     writer.writeheader()
     writer.writerows({key: _inert(value) for key, value in record.items()} for record in records)
-    return text.getvalue().encode()
+    return text.getvalue().encode(errors="backslashreplace")
 
 
 def _inert(value: Any) -> Any:

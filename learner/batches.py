@@ -66,7 +66,7 @@ class Batches:
 
     def replace_exemplars(self, pixels: Tensor) -> None:
         """By as many of each class."""
-        self._pixels[self._new :] = self._hardware.upload(pixels) if self._resident else pixels
+        self._pixels[self._new :].copy_(pixels)
 
     def __iter__(self) -> Iterator[Batch]:
         while len(self._waiting) < self._new_in_pass:

@@ -32,4 +32,4 @@ BUILT_IN = {
 CATEGORY_LEARNERS = ("clvq", "clvq-margin", "slp", "svm")
 WITH_PARAMETERS = {"bic", "balanced", "stream"}
 IMAGE_SIZES = {"convnet": (16, 64), "widenet": (16, 64), "resnet32": (32, 32)}
-PRETRAINED_SIZES = (168, 224)
+PRETRAINED_SIZE = 224

@@ -9,8 +9,9 @@ from typing import Any
 
 from ..memory import ClassIndex, Source, Store, ingest, open_source
 from ..memory.errors import name_some
+from ..memory.files import write_json
 from ..memory.sources import NAMED
-from .out_folder import Origin, OutFolder
+from .out_folder import Origin, OutFolder, read_model
 from .progress import Observer
 
 
@@ -32,11 +33,12 @@ class Data:
     stored: dict[str, ClassIndex] | None = None
 
     @classmethod
-    def open(cls, data: Path | str, out: Path) -> "Data":
+    def open(cls, data: Path | str, out: Path, observer: Observer) -> "Data":
         if data not in NAMED and Store.exists(data):
             return cls.of_store(Path(data), _classes(Path(data)))
         source = open_source(data, apart_from=out)
-        return cls(Path(data).resolve().name, source, source.fingerprints())
+        observer.begin(f"Checking {len(source):,} files", len(source))
+        return cls(Path(data).resolve().name, source, source.fingerprints(observer.advance))
 
     @classmethod
     def of_store(cls, store: Path, classes: dict[str, ClassIndex], name: str = "") -> "Data":
@@ -62,19 +64,33 @@ class Data:
     def stocked(self, folder: OutFolder[Any], resuming: bool, observer: Observer) -> Iterator[Stock]:
         """A source is ingested beside the folder's store, and takes its place only if the block succeeds."""
         own = folder.store.resolve()
-        if isinstance(self.location, Path):
-            yield Stock(self.location, self.stored or {}, [], keep_store=self.location == own)
-        elif resuming and Store.exists(own):
-            yield Stock(own, _classes(own), [], keep_store=True)
-        else:
-            shutil.rmtree(folder.incoming_store, ignore_errors=True)
-            try:
-                observer.ingesting(len(self.location))
-                notes = ingest(folder.incoming_store, self.location, observer.advance).notes
+        try:
+            if isinstance(self.location, Path):
+                yield Stock(self.location, self.stored or {}, [], keep_store=self.location == own)
+            elif resuming and Store.exists(own):
+                yield Stock(own, _classes(own), [], keep_store=True)
+            else:
+                notes = self._ingested(self.location, folder.incoming_store, observer).notes
                 yield Stock(own, _classes(folder.incoming_store), notes, keep_store=False)
                 folder.incoming_store.rename(own)
-            finally:
+        finally:
+            if folder.manifest.exists():
                 shutil.rmtree(folder.incoming_store, ignore_errors=True)
+
+    def _ingested(self, source: Source, store: Path, observer: Observer) -> Origin:
+        """A finished ingest is kept until the folder has a job, so that a mistyped setting doesn't cost it."""
+        record = store / "source.json"
+        if (origin := read_model(record, Origin, f"delete {store}")) and origin.data == self.fingerprints:
+            return origin
+        shutil.rmtree(store, ignore_errors=True)
+        observer.ingesting(len(source))
+        try:
+            origin = Origin(data=self.fingerprints, own_store=True, notes=ingest(store, source, observer.advance).notes)
+        except BaseException:
+            shutil.rmtree(store, ignore_errors=True)
+            raise
+        write_json(record, origin.model_dump())
+        return origin
 
 
 def _classes(store: Path) -> dict[str, ClassIndex]:

@@ -32,25 +32,21 @@ class Evaluator:
         checkpoint = Checkpoint.from_bytes(content, self._plan.parts.backbone)
         model = Frozen(checkpoint.network, self._hardware)
         classes = self._plan.classes_after(task)
-        labels, features = [], []
+        labels, parts = [], []
         for label, samples in enumerate(self._scoring_images(classes, scoring_key)):
             if samples:
                 pixels = samples.pixels(self._plan.image_size, self._plan.threads)
-                features.append(model.features(pixels, self._plan.flip_average))
+                parts.append(model.features(pixels, self._plan.flip_average))
                 labels.append(np.full(len(samples), label))
-        predictions = {
-            "cnn": np.concatenate([top_class(model.logits(part)) for part in features]),
-            "nme": np.concatenate([nearest_mean(part, checkpoint.means) for part in features]),
-        }
+        features = torch.cat(parts)
+        predictions = {"cnn": top_class(features, model.logits), "nme": nearest_mean(features, checkpoint.means)}
         for name in self._plan.compared:
             from .categories.as_classifier import classify  # loads Numba
 
             assert checkpoint.features is not None
             exemplars, counts = checkpoint.features.numpy(), [len(ids) for ids in checkpoint.exemplars]
             with threadpool_limits(self._plan.threads, "blas"):
-                predictions[name] = classify(
-                    name, exemplars, counts, torch.cat(features).cpu().numpy(), self._plan.settings.seed
-                )
+                predictions[name] = classify(name, exemplars, counts, features.cpu().numpy(), self._plan.settings.seed)
         return score(predictions, np.concatenate(labels), classes)
 
     def _scoring_images(self, classes: list[str], scoring_key: str) -> Iterator[Samples]:

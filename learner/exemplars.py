@@ -23,7 +23,13 @@ class Images:
 
     @classmethod
     def decode(cls, samples: Samples, size: int) -> Self:
-        return cls(samples.ids, samples.pixels(size, torch.get_num_threads()))
+        # A view of the ids would keep all of the reply in Ray's object store.
+        return cls(samples.ids.copy(), samples.pixels(size, torch.get_num_threads()))
+
+    @classmethod
+    def unseen(cls, samples: Samples) -> Self:
+        """With no pixels."""
+        return cls(samples.ids.copy(), np.empty((len(samples), 0, 0, 3), np.uint8))
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -1,5 +1,6 @@
 """A run's folder."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,19 @@ class RunFolder(OutFolder[Manifest]):
         from ..evaluation.report import render_report  # matplotlib is slow to load
 
         write_atomically(self.report, render_report(results).encode())
+
+    def refresh_report(self) -> None:
+        """The report takes its results' time, which shows if they have changed since they were read."""
+        written = self.results.stat().st_mtime_ns
+        if not (self.report.exists() and self.report.stat().st_mtime_ns == written) and (found := self.read_results()):
+            self.write_report(found)
+            os.utime(self.report, ns=(written, written))
+
+    def write_error(self, message: str, trace: str) -> None:
+        self.error.write_text(f"{' '.join(message.splitlines())}\n\n{trace}", errors="backslashreplace")
+
+    def read_error(self) -> str | None:
+        return self.error.read_text().partition("\n")[0] if self.error.exists() else None
 
     def checkpoint(self, task: int) -> Path:
         return self.checkpoints / f"task-{task + 1:03}.safetensors"

@@ -11,12 +11,13 @@ from torch.nn import functional
 from ..evaluation.metrics import Labels
 from ..memory.records import Pixels
 from .batches import as_input
+from .extractor import Fixed
 from .folding import fold
 from .hardware import Hardware
-from .pretrained import Fixed
 from .randomness import seeded
 
 PIXELS_PER_BATCH = {"cpu": 128 * 32 * 32, "cuda": 4096 * 32 * 32}
+ROWS_AT_ONCE = 4096  # the scores of all images for all classes might not fit
 
 MakeBackbone = Callable[[], Any]  # a module with a `width`
 
@@ -96,7 +97,7 @@ class Frozen:
         return torch.cat(parts)
 
     def predict(self, pixels: Pixels) -> Labels:
-        return top_class(self.logits(self.features(pixels)))
+        return top_class(self.features(pixels), self.logits)
 
 
 def class_mean(features: Tensor) -> Tensor:
@@ -106,8 +107,9 @@ def class_mean(features: Tensor) -> Tensor:
 
 def nearest_mean(features: Tensor, means: Tensor) -> Labels:
     """NME inference. The means have unit length, so the nearest is the one with the largest dot product."""
-    return top_class(features @ means.to(features.device).T)
+    means = means.to(features.device)
+    return top_class(features, lambda part: part @ means.T)
 
 
-def top_class(scores: Tensor) -> Labels:
-    return scores.argmax(1).cpu().numpy()
+def top_class(features: Tensor, scores: Callable[[Tensor], Tensor]) -> Labels:
+    return torch.cat([scores(part).argmax(1) for part in features.split(ROWS_AT_ONCE)]).cpu().numpy()

@@ -37,7 +37,7 @@ def from_timm(name: str, image_size: int) -> nn.Module:
 
 def pretrained(name: str, image_size: int) -> nn.Module:
     """A timm model by name, downloaded once from the Hugging Face hub, or from a folder that timm saved."""
-    name = name.removeprefix("local-dir:").removeprefix("hf-hub:timm/").removeprefix("hf_hub:timm/")
+    name = name.removeprefix("hf-hub:timm/").removeprefix("hf_hub:timm/")
     if not Path(name).is_dir():
         name = name.removeprefix("timm/")
         if ":" in name or "/" in name:

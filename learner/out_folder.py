@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -38,14 +38,8 @@ class OutFolder(Generic[Described]):
         self.store = path / "run-store"
         self.incoming_store = path / ".incoming-store"
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file: give --out a folder")
-        self.path.mkdir(parents=True, exist_ok=True)
-        taken = f"another {self.kind} is using {self.path}: wait for it, or give another --out"
-        with lock(self.path / ".run.lock", if_taken=taken):
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.path, self.kind)
 
     def require_own_files(self) -> None:
         """Without a manifest, files with our names are someone else's."""
@@ -77,6 +71,15 @@ class OutFolder(Generic[Described]):
 
     def _outputs(self) -> list[Path]:
         raise NotImplementedError
+
+
+@contextmanager
+def locked(path: Path, kind: str) -> Iterator[None]:
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file: give --out a folder")
+    path.mkdir(parents=True, exist_ok=True)
+    with lock(path / ".run.lock", if_taken=f"another {kind} is using {path}: wait for it, or give another --out"):
+        yield
 
 
 def read_model(path: Path, model: type[Stored], remedy: str) -> Stored | None:

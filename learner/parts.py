@@ -40,7 +40,8 @@ class Parts:
         name, size = self._settings.backbone, self._settings.image_size
         assert name and size
         if self._settings.recipe == "pretrained":
-            from .pretrained import Fixed, Pretrained
+            from .extractor import Fixed
+            from .pretrained import Pretrained
 
             return Fixed(name, size) if self._settings.frozen else Pretrained.named(name, size)
         if name in BUILT_IN["backbone"]:

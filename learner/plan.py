@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from math import ceil
 from pathlib import Path
 from statistics import fmean, median
@@ -10,9 +9,9 @@ from typing import Any
 
 from ..memory import ClassIndex, InputError, Rules
 from ..memory.errors import name_some
-from .catalogue import BUILT_IN, IMAGE_SIZES, METHODS, PRETRAINED_SIZES
+from .catalogue import BUILT_IN, IMAGE_SIZES, METHODS, PRETRAINED_SIZE
 from .parts import Parts
-from .plugins import is_plug_in, read_plug_in
+from .plugins import is_plug_in, read_plug_in, weights_digest
 from .recipes import RECIPES
 from .settings import Settings
 
@@ -24,15 +23,15 @@ SMALLEST_DEFAULT_SIZE = 32
 class Plan:
     """All that a learner is told. `threads` is the setting, unless this machine has fewer cores.
 
-    `code` has the text of the user's own files, by name.
+    `code` has the text of the user's own files by name, and the digest of a backbone's folder.
     """
 
-    run: str
     settings: Settings
     tasks: list[list[str]]
     threads: int
-    sizes: dict[str, int]
-    unscored: list[str]
+    run: str = ""
+    sizes: dict[str, int] = field(default_factory=dict)
+    unscored: list[str] = field(default_factory=list)
     code: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -81,17 +80,6 @@ class Plan:
         return Rules(self.tasks, most, given.seed, given.access_limit, given.sample_budget, given.validation)
 
 
-def release() -> str:
-    return version("amu-continual")
-
-
-def allowed_cores() -> int:
-    """The cores that this process may use, after its affinity and its container's quota."""
-    from joblib import cpu_count
-
-    return cpu_count()
-
-
 def make_plan(run: str, given: Settings, tasks: list[list[str]], classes: Mapping[str, ClassIndex], cores: int) -> Plan:
     """Parameters that no part takes are left out of the plan's settings."""
     code: dict[str, str] = {}
@@ -112,7 +100,7 @@ def make_plan(run: str, given: Settings, tasks: list[list[str]], classes: Mappin
     # By new images alone, so that methods which are compared get the same epochs.
     steps = fmean(ceil(sum(sizes[name] for name in task) / settings.batch_size) for task in tasks)
     least_epochs = 1 if given.epochs else ceil(RECIPES[settings.recipe].least_steps / steps)
-    smallest, largest = PRETRAINED_SIZES if settings.recipe == "pretrained" else _image_sizes(settings.backbone)
+    smallest, largest = _image_sizes(settings.recipe, settings.backbone)
     side = 8 * round(median(index.side for index in classes.values()) / 8)
     threads = settings.threads or min(cores, MOST_DEFAULT_THREADS)
     taken = {name for kind in BUILT_IN for name in Parts(settings, code).parameters(kind)}
@@ -126,7 +114,7 @@ def make_plan(run: str, given: Settings, tasks: list[list[str]], classes: Mappin
         }
     )
     # A cluster may yet grow a larger node, and fewer threads would give other numbers.
-    return Plan(run, settings, tasks, threads if settings.address else min(threads, cores), sizes, unscored, code)
+    return Plan(settings, tasks, threads if settings.address else min(threads, cores), run, sizes, unscored, code)
 
 
 def _with_method(settings: Settings, code: dict[str, str]) -> Settings:
@@ -135,6 +123,7 @@ def _with_method(settings: Settings, code: dict[str, str]) -> Settings:
     changes: dict[str, Any] = {kind: read_plug_in(name, code) for kind, name in names.items() if is_plug_in(name)}
     if settings.recipe == "pretrained" and Path(names["backbone"]).is_dir():  # workers have other working directories
         changes["backbone"] = str(Path(names["backbone"]).resolve())
+        code[changes["backbone"]] = weights_digest(changes["backbone"])
     method = METHODS.get(settings.method)
     if method and method.exemplars is not None:
         changes |= {"update": "none", "exemplars": method.exemplars, "total_exemplars": None}
@@ -148,8 +137,10 @@ def _with_method(settings: Settings, code: dict[str, str]) -> Settings:
     return settings.model_copy(update=changes)
 
 
-def _image_sizes(backbone: str) -> tuple[int, int]:
+def _image_sizes(recipe: str, backbone: str) -> tuple[int, int]:
     """The range that the data's own size is kept within, by default."""
+    if recipe == "pretrained":
+        return PRETRAINED_SIZE, PRETRAINED_SIZE
     if backbone in IMAGE_SIZES or is_plug_in(backbone):
         return IMAGE_SIZES.get(backbone, (16, 224))
     from .other_backbones import timm_image_size

@@ -49,6 +49,18 @@ def load_plug_in(name: str, code: Mapping[str, str]) -> Any:
     return found
 
 
+def weights_digest(folder: str) -> str:
+    """Of a backbone's folder. Empty without weights, which loading will explain."""
+    file = Path(folder, "model.safetensors")
+    return _file_digest(file, file.stat().st_ctime_ns) if file.is_file() else ""
+
+
+@cache
+def _file_digest(path: Path, changed: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
 def digests(code: Mapping[str, str]) -> dict[str, str]:
     return {file: hashlib.sha256(text.encode()).hexdigest()[:16] for file, text in code.items()}
 

@@ -107,6 +107,8 @@ class Settings(BaseModel):
                 value = value.strip().lower()
                 if value == "none" and name in cls.model_fields and cls.model_fields[name].default is None:
                     value = None
+            if name == "class_order" and str(value).strip().lower() == "none":
+                value = None
             if name == "backbone" and isinstance(value, str) and not (is_plug_in(value) or Path(value).is_dir()):
                 value = value.strip().lower()
             values[name] = value

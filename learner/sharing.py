@@ -11,7 +11,8 @@ from ..evaluation import Score
 from ..memory import InputError
 from .catalogue import METHODS
 from .folder import RunFolder
-from .plan import Plan, release
+from .host import release
+from .plan import Plan
 from .settings import PLACE, SWAP_SETTINGS
 
 # These reach training only through the incoming state, or through what the key has in their place.

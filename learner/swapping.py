@@ -32,7 +32,7 @@ class Swapper:
         if strange := set(names) - set(self.plan.classes_after(self.memory.task - 1)):
             raise InputError(f"the update policy chose {name_some(strange)}, and only old classes can be swapped")
         swap, strategy = Swap(), self.plan.parts.strategy()
-        counts = dict.fromkeys(names if count else [], count)
+        counts = {name: count for name in names if 0 < count < self.plan.sizes[name]}  # others are held whole
         # A strategy reads each class whole, so one at a time.
         for request in [{name: self.plan.sizes[name]} for name in counts] if strategy else [counts]:
             grant = self.memory.draw(request)
@@ -48,7 +48,7 @@ class Swapper:
 
     def _select(self, strategy: Strategy, name: str, images: Images, missed: Images, count: int) -> Images:
         features = self.model.features(np.concatenate([images.pixels, missed.pixels]))
-        wrong = top_class(self.model.logits(features[: len(images)])) != self.plan.classes.index(name)
+        wrong = top_class(features[: len(images)], self.model.logits) != self.plan.classes.index(name)
         of_images, of_missed = np.split(functional.normalize(features).cpu().numpy(), [len(images)])
         seed = derive_seed(self.plan.settings.seed, self.memory.task, f"select {name}")
         return images[select(strategy, Candidates(of_images, wrong, of_missed, count, seed))]

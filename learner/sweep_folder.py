@@ -31,14 +31,13 @@ class Entry(BaseModel):
     name: str
     given: dict[str, Any]
     settings: dict[str, Any]
-    error: str | None = None
 
     @property
     def identity(self) -> str:
         return identity(self.settings)
 
     def uses(self, file: str) -> bool:
-        return any(str(value).startswith(f"{file}:") for value in self.settings.values())
+        return any(f"{value}:".startswith(f"{file}:") for value in self.settings.values())
 
 
 def identity(settings: dict[str, Any]) -> str:
@@ -87,6 +86,9 @@ class SweepFolder(OutFolder[SweepManifest]):
             return bool((results := self.results(entry)) and results.complete)
         return False
 
+    def drop_deleted(self, manifest: SweepManifest) -> None:
+        manifest.points = [entry for entry in manifest.points if self.run(entry).path.exists()]
+
     def admit_code(self, manifest: SweepManifest, code: dict[str, str]) -> None:
         """A user's file may change until a point has finished with it. Unfinished ones then start over."""
         changed = changed_files(manifest.code, code)
@@ -104,7 +106,7 @@ class SweepFolder(OutFolder[SweepManifest]):
         axes, points = manifest.axes(), []
         for entry in manifest.points:
             try:
-                results, error = self.results(entry), entry.error
+                results, error = self.results(entry), self.run(entry).read_error()
             except InputError as damage:
                 results, error = None, str(damage)
             labels = {key: entry.settings[key] for key in axes if key in entry.settings and key != "seed"}
@@ -114,11 +116,11 @@ class SweepFolder(OutFolder[SweepManifest]):
     def write_report(self, manifest: SweepManifest) -> Comparison:
         from ..evaluation.sweep_report import render_sweep  # matplotlib is slow to load
 
+        self.drop_deleted(manifest)
         comparison = self.comparison(manifest)
         for entry, point in zip(manifest.points, comparison.points, strict=True):
-            folder = self.run(entry)
-            if point.results and (not folder.report.exists() or _newer(folder.results, folder.report)):
-                folder.write_report(point.results)
+            if point.results:
+                self.run(entry).refresh_report()
         (self.path / "figures").mkdir(exist_ok=True)
         files = render_sweep(comparison)
         for path in self._figures():
@@ -143,7 +145,3 @@ class SweepFolder(OutFolder[SweepManifest]):
 def _varied(points: list[dict[str, Any]]) -> list[str]:
     keys = dict.fromkeys(key for point in points for key in point)
     return [key for key in keys if any(point.get(key, ...) != points[0].get(key, ...) for point in points)]
-
-
-def _newer(first: Path, second: Path) -> bool:
-    return first.stat().st_mtime >= second.stat().st_mtime

@@ -76,8 +76,7 @@ def prepare_sweep(
             name=data.name, data=data.fingerprints, own_store=data.is_source, notes=stock.notes, threads=threads
         )
         folder.admit_code(manifest, code)
-        # Deleting a point's folder takes it out of the sweep, unless the grid names it again.
-        manifest.points = [entry for entry in manifest.points if folder.run(entry).path.exists()]
+        folder.drop_deleted(manifest)
         known = {entry.identity: entry for entry in manifest.points}
         distinct: dict[str, tuple[Entry, Plan]] = {}
         for settings, plan in zip(points, plans, strict=True):
@@ -89,6 +88,8 @@ def prepare_sweep(
             folder.write_manifest(manifest)
         else:
             folder.start(manifest, stock.keep_store)
+    for entry, _ in distinct.values():
+        folder.run(entry).path.mkdir(parents=True, exist_ok=True)  # or one that is waiting would count as deleted
     stored = Data.of_store(stock.store, stock.classes, data.name)
     return Sweep(folder, manifest, stock.store, stored, list(distinct.values()), len(points) - len(distinct))
 

@@ -17,9 +17,9 @@ from .checkpoint import Checkpoint, snapshot
 from .discriminant import Moments
 from .exemplars import ByClass, Images, herd, stack
 from .hardware import Hardware
+from .host import release
 from .loop import Assignment
 from .network import Frozen, Network, class_mean
-from .plan import release
 from .randomness import derive_seed, seeded
 from .rounds import Rounds, streamed_rounds
 from .stream import Stream
@@ -47,6 +47,8 @@ class Learner:
         self._task, self._key, self._check, self._advance = assignment.task, assignment.key, check, advance
         self._memory = TaskMemory(memory, plan.run, assignment.task)
         self._hardware = Hardware.claim(plan.settings.device, plan.threads)
+        # Where neither the backbone nor the exemplars can change, nothing needs the old images' pixels.
+        self._means_last = plan.settings.frozen and plan.settings.total_exemplars is None and not plan.compared
         self._previous, self._twin = (
             Checkpoint.from_bytes(content, plan.parts.backbone) if content else None
             for content in (assignment.previous, assignment.twin)
@@ -90,6 +92,7 @@ class Learner:
 
         check = RecallCheck()
         if any(held_out.values()):
+            torch.cuda.empty_cache()  # the check is another process's, on the same GPU
             check = self._check(snapshot(network), *stack(held_out, exemplars))
         forgotten = policy.choose(Review(task, list(exemplars), check, plan.settings.threshold))
         swap = Swapper(plan, self._memory, model).swap(forgotten, count, held_out, check)
@@ -122,7 +125,10 @@ class Learner:
         )
 
     def _restore(self) -> ByClass:
-        exemplars = {name: Images.decode(kept, self._plan.image_size) for name, kept in self._memory.restore().items()}
+        exemplars = {
+            name: Images.unseen(kept) if self._means_last else Images.decode(kept, self._plan.image_size)
+            for name, kept in self._memory.restore().items()
+        }
         expected = self._previous.exemplars if self._previous else []
         if [kept.ids.tolist() for kept in exemplars.values()] != [ids.tolist() for ids in expected]:
             raise CannotResume("the last checkpoint's exemplars are not those in the ledger: give them up")
@@ -158,7 +164,7 @@ class Learner:
         """A class without exemplars keeps the mean that it last had."""
         if self._twin and np.array_equal(self._twin.exemplars[label], exemplars.ids) and (exemplars or new):
             return self._twin.means[label]
-        if images := exemplars or new:
+        if (images := exemplars or new) and (new or not self._means_last):
             return class_mean(model.features(images.pixels, self._plan.flip_average)).cpu()
         assert self._previous
         return self._previous.means[label]

@@ -18,7 +18,7 @@ from .backbones import Backbone
 from .batches import Batches, as_input
 from .discriminant import Moments
 from .exemplars import ByClass, reserve, stack
-from .hardware import Hardware
+from .hardware import Hardware, within_memory
 from .network import Frozen, Network, class_mean
 from .objective import Step
 from .optimizers import Optimizer
@@ -42,6 +42,7 @@ class Training:
     moments: Moments | None = None
 
 
+@within_memory()
 def train(
     network: Network,
     new: ByClass,
@@ -114,8 +115,11 @@ def fit_classifier(
         moments = Moments.of(features.numpy(), labels, len(new))
         moments = earlier.followed_by(moments) if earlier else moments
         network.set_classifier(*map(torch.from_numpy, moments.classifier()[:2]))
-    loss = functional.cross_entropy(network.logits(features), torch.from_numpy(labels) + len(moments.counts) - len(new))
-    return Training(len(labels), time.perf_counter() - started, loss.item(), moments)
+    loss = sum(
+        functional.cross_entropy(network.logits(part), torch.full((len(part),), label), reduction="sum").item()
+        for label, part in enumerate(parts, len(moments.counts) - len(new))
+    )
+    return Training(len(labels), time.perf_counter() - started, loss / len(labels), moments)
 
 
 def _batches(

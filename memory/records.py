@@ -44,15 +44,18 @@ def upright(image: Image.Image) -> Image.Image:
     return image
 
 
+def identify(upright: Image.Image) -> int:
+    return digest_of(b"%d:" % upright.width + upright.tobytes())
+
+
 def encode(image: Image.Image, origin: str = "", group: int = 0) -> Record:
     image = upright(image)
     data, codec = image.tobytes(), "raw"
-    digest = digest_of(b"%d:" % image.width + data)
     if image.width * image.height > LARGEST_RAW_AREA:
         compressed = io.BytesIO()
         image.save(compressed, "JPEG", quality=JPEG_QUALITY, subsampling=0, comment=b"")
         data, codec = compressed.getvalue(), "jpeg"
-    return Record(digest, min(image.size), pack(codec, image.width, image.height, data), origin, group)
+    return Record(identify(image), min(image.size), pack(codec, image.width, image.height, data), origin, group)
 
 
 def pack(codec: str, width: int, height: int, data: bytes) -> bytes:

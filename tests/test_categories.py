@@ -146,3 +146,21 @@ def test_a_class_that_cannot_be_told_apart_does_not_win_every_image():
     # The third class is a copy of the first two, so no negative node gains it anything.
     exemplars = np.tile(np.repeat(np.eye(2, dtype=np.float32), 5, axis=0), (2, 1))
     assert classify("clvq", exemplars, [5, 5, 10], exemplars[[0, 5]] * 0.9, seed=0).tolist() == [0, 1]
+
+
+def test_a_corrected_label_leaves_the_feature_scores():
+    views, model = [[1, 2, 0], [1, 0, 3]], CategoryLVQ()
+    for labels in [[1], [1]], [[1], [1]], [[1], [-1]]:
+        model.partial_fit(views, labels)
+    assert (model.positive_counts_.tolist(), model.negative_counts_.tolist()) == ([[1, 1, 0]], [[1, 0, 1]])
+
+
+def test_what_was_saved_with_a_model_survives_loading_and_saving(tmp_path):
+    CategoryLVQ().fit(*planted(0)).save(tmp_path / "model", {"features": "parts"})
+    CategoryLVQ.load(tmp_path / "model").save(tmp_path / "model")
+    assert CategoryLVQ.load(tmp_path / "model").extras == {"features": "parts"}
+
+
+def test_the_svm_refuses_more_views_than_it_has_room_for():
+    with pytest.raises(InputError, match="20,000 views at once"):
+        IncrementalSVM().fit(np.arange(20_002)[:, None], np.arange(20_002) % 2)

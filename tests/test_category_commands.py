@@ -81,6 +81,8 @@ def test_a_comparison_is_the_same_on_actors_and_in_process(amu, shapes, tmp_path
         found.append({name: (each["group_curves"], each["stored_vectors"]) for name, each in learners.items()})
     assert found[0] == found[1]
     assert learners["svm"]["balanced_accuracy"] == dict.fromkeys(["red", "blue", "box", "ball"], 100)
+    (tmp_path / "out" / "report.html").unlink()
+    assert (amu("report", "out")[0], "svm" in (tmp_path / "out" / "report.html").read_text()) == (0, True)
     assert amu("categories", "compare", tables[0], tables[0], "--out=out")[0] == 2
 
 
@@ -108,6 +110,12 @@ def test_teaching_by_words_and_correcting_a_mistake_later(amu, shapes, tmp_path)
     assert answers(amu, "model", shapes / "2/0.png", shapes / "1/0.png") == [{"blue"}, {"red"}]
     status, printed, error = amu("categories", "predict", "model", shapes / "1/0.png", shapes / "own.csv", "--explain")
     assert (status, "own.csv" in error, "1/0.png: red" in printed, "nodes for" in printed) == (2, True, True, True)
+
+    (tmp_path / "network").rename("moved")
+    assert "give it with --backbone" in amu("categories", "predict", "model", shapes / "2/0.png")[2]
+    assert answers(amu, "model", shapes / "2/0.png", "--backbone=moved") == [{"blue"}]
+    save_for_hf(timm.create_model("test_resnet"), str(tmp_path / "network"), safe_serialization=True)
+    assert "other weights" in amu("categories", "predict", "model", shapes / "2/0.png")[2]
 
 
 def test_compared_learners_are_scored_beside_a_run_and_change_nothing_in_it(data, reference, tmp_path):

@@ -13,10 +13,13 @@ from scipy.special import log_softmax, softmax
 
 from amu.learner import strategies
 from amu.learner.backbones import resnet32
+from amu.learner.catalogue import METHODS
 from amu.learner.folder import RunFolder
 from amu.learner.methods.bic import RIDGE, Bic
 from amu.learner.network import Network
 from amu.learner.objective import Step
+from amu.learner.parts import Parts
+from amu.learner.settings import Settings
 from amu.learner.strategies import Candidates, select
 from amu.memory import InputError, Memory
 
@@ -174,3 +177,8 @@ def test_mistakes_are_named_before_anything_is_written(store, tmp_path, text, ch
     with pytest.raises(InputError, match=cause):
         quick_run(store, tmp_path / "out", **changes)
     assert not (tmp_path / "out" / "run.json").exists()
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_subclass_of_a_method_inherits_its_update(name):
+    assert Parts(Settings(method=name), {}).find("method").update == METHODS[name].update

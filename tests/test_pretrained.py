@@ -1,5 +1,7 @@
 """The classifier on frozen features, and the `pretrained` recipe in runs."""
 
+import shutil
+
 import numpy as np
 import pytest
 import timm
@@ -7,15 +9,18 @@ import torch
 from helpers import outcome, quick_run
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load_file, save_file
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
 from amu.learner.discriminant import LEAST_SHRINKAGE, PRIOR_IMAGES, Moments
+from amu.learner.extractor import Extractor
 from amu.learner.folder import RunFolder
 from amu.learner.hardware import Hardware
-from amu.learner.pretrained import Extractor, Pretrained
+from amu.learner.pretrained import Pretrained
 from amu.learner.project.classifier import FALSE_ALARMS, fit
 from amu.learner.project.roster import Entry, Roster
+from amu.memory import InputError
 
 
 def blobs(sizes, width=6, seed=0):
@@ -55,6 +60,15 @@ def test_confidence_and_false_alarms_are_what_they_claim_on_new_images():
     assert flags.mean() == pytest.approx(FALSE_ALARMS, abs=0.015)
 
 
+def test_confidence_holds_among_many_alike_classes():
+    (features, labels), (unseen, truth) = blobs([25] * 400, 16), blobs([10] * 400, 16, seed=2)
+    random = np.random.default_rng(3)
+    features, unseen = (each + 1.2 * random.normal(size=each.shape) for each in (features, unseen))
+    classifier, _ = fit(features.astype(np.float32), roster_of(labels), tuned=False)
+    shares = np.array([classifier.judge(row)[0] for row in unseen])
+    assert shares.max(1).mean() == pytest.approx((shares.argmax(1) == truth).mean(), abs=0.025)
+
+
 @pytest.mark.parametrize("sizes", [[1], [1, 1], [5], [1, 30], [2, 2, 2]])
 def test_very_few_images_are_recognised_and_none_is_doubted_for_being_alone(sizes):
     labels = np.repeat(range(len(sizes)), sizes)
@@ -92,3 +106,22 @@ def test_a_frozen_run_looks_at_each_image_once_resumes_and_ends_as_one_task_woul
     tuned = quick_run(data, tmp_path / "tuned", **frozen, fine_tune=True)
     assert [task.train_images for task in tuned.tasks] == [80, 92, 104]
     assert set(tuned.tasks[1].check_recall) == set(tuned.tasks[0].new_classes)
+
+
+def test_other_weights_in_the_same_folder_never_get_the_old_numbers(data, backbone, tmp_path):
+    own = shutil.copytree(backbone, tmp_path / "own")
+    frozen = {"recipe": "pretrained", "backbone": str(own), "image_size": 32, "tasks": 1}
+    before = quick_run(data, tmp_path / "out", **frozen)
+    save_file(
+        {name: 2 * array for name, array in load_file(own / "model.safetensors").items()}, own / "model.safetensors"
+    )
+    with pytest.raises(InputError, match="own has changed"):
+        quick_run(data, tmp_path / "out", **frozen)
+    assert quick_run(data, tmp_path / "out", fresh=True, **frozen).tasks[0].state != before.tasks[0].state
+
+
+def test_a_frozen_run_that_skips_old_pixels_has_the_means_of_one_that_reads_them(data, backbone, tmp_path):
+    frozen = {"recipe": "pretrained", "backbone": str(backbone), "image_size": 32}
+    quick_run(data, tmp_path / "skips", **frozen)
+    quick_run(data, tmp_path / "reads", **frozen, compare="slp")
+    assert [task["state"] for task in outcome(tmp_path / "skips")] == [t["state"] for t in outcome(tmp_path / "reads")]

@@ -7,14 +7,16 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from subprocess import PIPE
 
 import numpy as np
 import pytest
+from helpers import AMU
 from PIL import Image
 from safetensors.numpy import load_file
 
 from amu.learner import Recognizer
-from amu.learner.pretrained import Extractor
+from amu.learner.extractor import Extractor
 from amu.learner.project import changes, folder
 from amu.memory import InputError, verify
 from amu.memory.sources import Item
@@ -237,3 +239,65 @@ def test_a_mistake_gets_one_line_and_changes_nothing(amu, project, tmp_path, arg
     status, _, error = amu(*arguments)
     assert (status, cause in error, error.count("\n")) == (2, True, 1)
     assert (project / "model.safetensors").read_bytes() == before
+
+
+def test_an_opened_image_is_taken_as_it_stands(project, tmp_path):
+    recognizer, upload = Recognizer(project), io.BytesIO()
+    red, green = (Image.fromarray(picture(colour, 50)) for colour in ("red", "green"))
+    red.save(tmp_path / "pages.tif", save_all=True, append_images=[green])
+    (pages := Image.open(tmp_path / "pages.tif")).seek(1)
+    assert recognizer.predict(pages)[0].label == "green"
+    red.save(tmp_path / "red.png")
+    assert recognizer.predict(Image.open(tmp_path / "red.png"))[0].path == str(tmp_path / "red.png")
+    red.resize((1200, 900)).save(upload, "JPEG")
+    recognizer.teach({"red": upload.getvalue()})
+    assert recognizer.teach({"red": Image.open(upload)}).notes[-1] == "Nothing has changed."
+
+
+def test_a_predicted_path_names_its_file_however_it_is_spelled(amu, project, tmp_path):
+    (tmp_path / "photos").mkdir()
+    files = [tmp_path / "photos" / name for name in ("he\u0301ron.png", "h\udce9ron.png")]
+    for file in files:
+        Image.fromarray(picture("red", 50)).save(file)
+    assert [each["path"] for each in json.loads(amu("predict", project, *files, "--json")[1])] == [*map(str, files)]
+    assert amu("predict", project, "photos", "--csv")[1].count(",red,") == 2
+
+
+def test_saved_output_has_no_progress_bar_and_a_closed_pipe_is_no_error(amu, project, tmp_path, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    assert json.loads(amu("predict", project, write(tmp_path, "red", [50]) / "red", "--json")[1])[0]["label"] == "red"
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    command = subprocess.Popen([AMU, "project", "status", project, "--json"], stdout=PIPE, stderr=PIPE)
+    command.stdout.close()
+    assert (command.stderr.read(), command.wait()) == (b"", 1)
+
+
+def test_the_retry_of_an_interrupted_forget_completes_it(project, monkeypatch):
+    recognizer = Recognizer(project)
+    recognizer.rename("green", "lime")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(changes, "take_off_disk", lambda *_: 1 / 0)
+        recognizer.forget("lime")
+    with pytest.raises(InputError, match="interrupted forget is now complete"):
+        recognizer.forget("lime")
+    assert verify(project / "store").images == 15
+
+
+def test_forgetting_an_undone_class_keeps_the_images_that_another_has(project):
+    recognizer, files = Recognizer(project), set(project.glob("features/*/*"))
+    recognizer.teach({"private": [picture("red", 0), picture("blue", 0), picture("blue", 1)]}, fine_tune=True)
+    recognizer.undo()
+    standing = recognizer.forget("private")
+    assert [note[:30] for note in standing.notes] == [
+        "Forgot 2 of the images. This c",
+        "Kept, as they are now in 'red'",
+        "The fine-tuned backbone has no",
+    ]
+    assert (counts(standing)["red"], files <= set(project.glob("features/*/*"))) == ((12, 3), True)
+
+
+@pytest.mark.parametrize("command", [["predict", "project", "x.png"], ["project", "export", "project", "x.onnx"]])
+def test_a_missing_backbone_is_named(amu, project, command):
+    (file,) = project.glob("backbones/*")
+    file.unlink()
+    assert amu(*command) == (2, "", f"amu: {file} is missing: restore the project from a copy\n")

@@ -150,7 +150,12 @@ def test_the_learner_gets_a_gpu_the_memory_none_and_rules_hold_through_ray(data,
         from amu.cluster.team import Team
 
         job = prepare(
-            Data.open(data, tmp_path), RunFolder(tmp_path), Settings(**QUICK | {"device": "auto"}), 1, False, Observer()
+            Data.open(data, tmp_path, Observer()),
+            RunFolder(tmp_path),
+            Settings(**QUICK | {"device": "auto"}),
+            1,
+            False,
+            Observer(),
         )
         memory, team = Remote(start_memory(job.store)), Team(Places(1, "auto").demand([{"GPU": 2}]))
         assert [len(Remote(team.learner).gpus()), len(memory.gpus())] == [1, 0]

@@ -197,3 +197,17 @@ def test_one_training_image_a_task_is_enough_to_run(tmp_path):
     results = quick_run(write_data(tmp_path / "data", "ab", train=1), tmp_path / "out", tasks=2)
     assert [task.train_images for task in results.tasks] == [2, 4]
     assert results.tasks[0].accuracy == {"cnn": 100, "nme": 100}
+
+
+def test_a_class_that_is_held_whole_is_not_swapped(data, tmp_path):
+    tasks = quick_run(data, tmp_path, exemplars=20).tasks
+    assert min(tasks[-1].check_recall.values()) < 1
+    assert [task.samples_read for task in tasks] == [0, 0, 0]
+
+
+def test_a_mistyped_setting_does_not_cost_the_ingest(data, reference, tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="has the parameter 'typo'"):
+        quick_run(data, tmp_path, params={"typo": 1})
+    monkeypatch.delattr("amu.learner.data.ingest")
+    quick_run(data, tmp_path)
+    assert outcome(tmp_path) == outcome(reference)

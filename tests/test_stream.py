@@ -58,7 +58,7 @@ def test_rounds_keep_to_the_quota_and_to_the_images_of_the_recall_update(sizes, 
     *old, new = sizes
     settings = Settings(epochs=epochs, batch_size=16, access_limit=limit, sample_budget=budget)
     held = {name: min(sizes[name], exemplars) for name in old}
-    rounds = streamed_rounds(Plan("run", settings, [old, [new]], 1, sizes, []), 1, held, {}, 3)
+    rounds = streamed_rounds(Plan(settings, [old, [new]], 1, sizes=sizes), 1, held, {}, 3)
     drawn = sum(map(Counter, rounds.draws), Counter())
     assert limit is None or len(drawn) <= limit
     assert budget is None or drawn.total() <= budget

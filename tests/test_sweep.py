@@ -1,6 +1,6 @@
 import csv
-import json
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -172,9 +172,7 @@ def test_ctrl_c_ends_every_process_and_fails_no_point(store, tmp_path):
         130,
     )
     assert [p for p in started if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
-    assert [point["error"] for point in json.loads((tmp_path / "out" / "sweep.json").read_text())["points"]] == [
-        None
-    ] * 3
+    assert (len(list(tmp_path.glob("out/runs/*"))), list(tmp_path.glob("out/runs/*/error.txt"))) == (3, [])
 
 
 @pytest.mark.parametrize(
@@ -220,3 +218,29 @@ def test_a_clusters_learners_are_counted_node_by_node():
 def test_each_experiments_file_is_a_grid_of_distinct_settings(config):
     points = [repr(point) for point in expand(*read_config(config))]
     assert len(set(points)) == len(points) > 0
+
+
+def test_waiting_points_stay_in_a_stopped_sweep_and_deleted_ones_leave(amu, store, tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("amu.cluster.sweeping._run_points", lambda *_: 1 / 0)
+        quick_sweep(store, out, {"seed": [0, 1]}, tasks=1)
+    points = quick_sweep(store, out, {"seed": [2], "class-order": ["none"]}, tasks=1).points
+    assert [(point.seed, point.complete) for point in points] == [(0, False), (1, False), (2, True)]
+    (out / "runs" / "seed=0").rmdir()
+    amu("report", out)
+    assert [row["seed"] for row in table(out / "results.csv")] == ["1", "2"]
+
+
+def test_a_page_is_drawn_again_if_its_results_changed_while_it_was_being_drawn(reference, tmp_path, monkeypatch):
+    folder, draw = RunFolder(shutil.copytree(reference, tmp_path / "run")), RunFolder.write_report
+    whole = folder.read_results()
+    folder.write_results(whole.model_copy(update={"tasks": whole.tasks[:1]}))
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            RunFolder, "write_report", lambda *given: (draw(*given), folder.write_results(whole), draw(*given))
+        )
+        folder.refresh_report()
+    assert "Unfinished" in folder.report.read_text()
+    folder.refresh_report()
+    assert "Unfinished" not in folder.report.read_text()

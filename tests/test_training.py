@@ -110,7 +110,7 @@ class Operators(TorchDispatchMode):
 def test_no_step_reads_a_value_back_from_the_device(recipe, method):
     """On CUDA each of these operators makes the host wait."""
     settings = Settings(recipe=recipe, method=method, epochs=1, batch_size=8, image_size=16).with_recipe()
-    plan = Plan("run", settings, [["a"], ["b"]], 1, {}, [])
+    plan = Plan(settings, [["a"], ["b"]], 1)
     network = Network(plan.parts.backbone)
     network.grow(1, seed=0)
     new, old = ({name: Images(np.arange(16), noise(16))} for name in "ba")

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ...memory import InputError
 from .estimator import CategoryLearner, Views
 from .kernels import descend, double_max_min_over
+
+MOST_SVM_VIEWS = 20_000  # it holds the products of all pairs: 1.6 GB
 
 
 class LinearLearner(CategoryLearner):
@@ -63,6 +66,10 @@ class IncrementalSVM(LinearLearner):
 
     def _learn(self, arrived: int, random: np.random.Generator) -> None:
         views, targets, keys = self._candidates()
+        if len(views) > MOST_SVM_VIEWS:
+            raise InputError(
+                f"the SVM takes {MOST_SVM_VIEWS:,} views at once, and has {len(views):,}: divide them into more objects"
+            )
         gram = views @ views.T
         for category, labels in enumerate(targets.T):
             positive, negative = np.flatnonzero(labels > 0), np.flatnonzero(labels < 0)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .epoch import Epoch, Scores
-from .estimator import CategoryLearner, Views
+from .estimator import CategoryLearner, Targets, Views
 from .kernels import confidence
 
 LEAST_WEIGHT = 0.05  # so that a feature which only negatives have can still tell them apart
@@ -58,6 +58,10 @@ class CategoryLVQ(CategoryLearner):
         features = features[np.argsort(-weights[features], kind="stable")]
         return Explanation(features, weights[features], self.nodes_[members][:, features], self.signs_[at, members])
 
+    def can_judge(self, category: int) -> bool:
+        """Whether it has nodes both for and against."""
+        return bool(self.signs_[category].min(initial=0) < 0 < self.signs_[category].max())
+
     def feature_scores(self) -> Scores:
         """h: of the labelled views in which a feature was active, the share that were positive."""
         scores = self.positive_counts_ / np.maximum(self.positive_counts_ + self.negative_counts_, 1)
@@ -75,23 +79,31 @@ class CategoryLVQ(CategoryLearner):
             setattr(self, name, np.pad(getattr(self, name), ((0, count), (0, 0))))
 
     def _decide(self, views: Views) -> Scores:
-        columns, weights = np.ascontiguousarray(views.T), self.feature_scores()
+        used = np.flatnonzero(self.selected_.any(0))
+        columns, nodes = np.ascontiguousarray(views.take(used, 1).T), self.nodes_.take(used, 1)
+        weights = self.feature_scores().take(used, 1)
         scores = np.full((len(views), len(self.categories_)), -1, np.float32)
         for at in np.flatnonzero((self.signs_ > 0).any(1)):
-            features = np.flatnonzero(self.selected_[at])
-            scores[:, at] = confidence(columns, self.nodes_, self.signs_[at], features, weights[at]) + self.shift
+            features = np.flatnonzero(self.selected_[at, used])
+            scores[:, at] = confidence(columns, nodes, self.signs_[at], features, weights[at]) + self.shift
         return scores
 
     def _learn(self, arrived: int, random: np.random.Generator) -> None:
         views, targets = self.window_views_[-arrived:], self.window_targets_[-arrived:]
-        active = (views > 0).astype(np.float32)
-        self.positive_counts_ += (targets > 0).T @ active
-        self.negative_counts_ += (targets < 0).T @ active
-        self.positive_sums_ += (targets > 0).T @ views
+        self._count(views, targets, 1)
         # A node that was made from a view loses the labels which that view has now been denied.
         for node, view in zip(*np.nonzero(self.origins_[:, None] == self.window_keys_[-arrived:]), strict=True):
             self.signs_[self.signs_[:, node] * targets[view] < 0, node] = 0
         Epoch(self, random).optimise()
+
+    def _retract(self, views: Views, targets: Targets) -> None:
+        self._count(views, targets, -1)
+
+    def _count(self, views: Views, targets: Targets, times: int) -> None:
+        active = (views > 0).astype(np.float32)
+        self.positive_counts_ += times * ((targets > 0).T @ active)
+        self.negative_counts_ += times * ((targets < 0).T @ active)
+        self.positive_sums_ += times * ((targets > 0).T @ views)
 
 
 @dataclass(repr=False, eq=False)

@@ -62,7 +62,7 @@ class Epoch:
             self._add_node(int(targets.argmin()), category)
         hopeless = np.zeros(len(targets), bool)
         while (
-            self._two_signs(category)
+            self.model.can_judge(category)
             and (wrong := (self._margins(category) + targets * model.shift <= 0) & (targets != 0) & ~hopeless).any()
         ):
             view = int(wrong.argmax())
@@ -80,7 +80,7 @@ class Epoch:
 
     def _adapt_nodes(self, categories: list[int]) -> None:
         model, order = self.model, self.random.permutation(len(self.views))
-        for c in filter(self._two_signs, categories):
+        for c in filter(self.model.can_judge, categories):
             signs, features, weights = model.signs_[c], self.features[c], self.weights[c]
             adapt(
                 self.views,
@@ -96,7 +96,7 @@ class Epoch:
 
     def _test_features(self, category: int, margins: dict[int, Scores]) -> bool:
         """Step 1: try the features that score best, and that are active in the missed positives."""
-        if not self._two_signs(category):
+        if not self.model.can_judge(category):
             return False
         missed = self._errors(category, margins[category]) & (self.targets[category] > 0)
         merit = self.weights[category] + self.active[missed].sum(0, np.float32) / max(missed.sum(), 1)
@@ -114,9 +114,12 @@ class Epoch:
         for category, found in margins.items():
             wrong[category] = self._errors(category, found)
         chosen, waiting, ties = [], wrong.any(1), self.random.random(len(self.views))
+        errors = wrong.sum(0)
         while waiting.any():
-            chosen.append(int((wrong[waiting].sum(0) + ties).argmax()))
-            waiting &= ~wrong[:, chosen[-1]]
+            chosen.append(int((errors + ties).argmax()))
+            served = waiting & wrong[:, chosen[-1]]
+            errors -= wrong[served].sum(0)
+            waiting &= ~served
         first, gained = len(model.nodes_), []
         self._add_nodes(chosen, self.targets[:, chosen] * wrong[:, chosen])
         for category in np.flatnonzero(wrong.any(1)).tolist():
@@ -135,9 +138,6 @@ class Epoch:
         model.signs_ = np.ascontiguousarray(np.concatenate([model.signs_, signs], 1))
         model.wins_ = np.concatenate([model.wins_, np.zeros(len(views), np.int64)])
         model.origins_ = np.concatenate([model.origins_, model.window_keys_[views]])
-
-    def _two_signs(self, category: int) -> bool:
-        return bool(self.model.signs_[category].min(initial=0) < 0 < self.model.signs_[category].max())
 
     def _margins(self, c: int) -> Scores:
         return self.targets[c] * confidence(

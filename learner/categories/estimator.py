@@ -13,6 +13,7 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from ...evaluation.categories import by_object
 from ...memory import InputError
 from ...memory.files import damaged, require_format, write_atomically
 from ...memory.records import digest_of
@@ -56,8 +57,10 @@ class CategoryLearner(BaseEstimator):
         self._begin(views.shape[1])
         _, self.zero_is_unknown_ = as_targets(labels, None)
         owners = np.zeros(len(views)) if objects is None else np.asarray(objects)
-        for owner in dict.fromkeys(owners.tolist()):
-            self.partial_fit(views[owners == owner], labels[owners == owner], categories)
+        if not len(views) == len(labels) == len(owners):
+            raise InputError("the labels and the objects need a row for each view")
+        for rows in by_object(owners.tolist()).values():
+            self.partial_fit(views[rows], labels[rows], categories)
         return self
 
     def partial_fit(
@@ -108,8 +111,9 @@ class CategoryLearner(BaseEstimator):
         return self.n_features_in_ * len(self.categories_)
 
     def save(self, path: Path | str, extras: Mapping[str, Any] | None = None) -> None:
-        """As safetensors. `extras` are arrays or JSON values that go with the model."""
-        state = self._state() | {f"extra.{name}": value for name, value in (extras or {}).items()}
+        """As safetensors. `extras` are arrays or JSON values that go with the model, by default the loaded ones."""
+        extras = getattr(self, "extras", {}) if extras is None else extras
+        state = self._state() | {f"extra.{name}": value for name, value in extras.items()}
         arrays = {
             name: np.ascontiguousarray(v)
             for name, v in state.items()
@@ -171,12 +175,17 @@ class CategoryLearner(BaseEstimator):
         kept = self.window_objects_ > self.objects_seen_ - self.window
         old_views, old_targets = self.window_views_[kept], self.window_targets_[kept]
         position = {key: at for at, key in enumerate(keys.tolist())}
-        for key, labels in zip(self.window_keys_[kept].tolist(), old_targets, strict=True):
+        for row, key in enumerate(self.window_keys_[kept].tolist()):
             if key in position:
-                labels[targets[position[key]] != 0] = 0
+                replaced = old_targets[row] * (targets[position[key]] != 0)
+                self._retract(old_views[[row]], replaced[None])
+                old_targets[row] -= replaced
         self.window_keys_ = np.append(self.window_keys_[kept], keys)
         self.window_views_, self.window_targets_ = np.vstack([old_views, views]), np.vstack([old_targets, targets])
         self.window_objects_ = np.append(self.window_objects_[kept], [self.objects_seen_] * len(views))
+
+    def _retract(self, views: Views, targets: Targets) -> None:
+        """Labels that were learned, and are being replaced."""
 
     def _add_categories(self, count: int) -> None:
         raise NotImplementedError

@@ -1,6 +1,6 @@
 """A view as a sparse vector: a colour histogram, joined to parts or to a pretrained network's features."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -25,6 +25,12 @@ DETECTORS, SAMPLED_VIEWS, SAMPLED_PATCHES, LEAST_VIEWS_FOR_PARTS = 1000, 512, 40
 ACTIVE_SHARE = 0.1
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
 
+Skip = Callable[[str, str], None]  # told of each file that can't be read, and why
+
+
+def _refuse(file: str, reason: str) -> None:
+    raise InputError(f"can't read {file}: {reason}")
+
 
 @dataclass
 class ImageFeatures:
@@ -43,12 +49,13 @@ class ImageFeatures:
                 f"parts are learned from the first {LEAST_VIEWS_FOR_PARTS} views or more: use deep features"
             )
         self.arrays["detectors"] = _fit_detectors(files)
-        colours, shapes = self._measure(files)
+        colours, shapes = map(np.concatenate, zip(*map(self._measure, _batches(files)), strict=True))
         self.arrays["thresholds"] = np.quantile(shapes, 1 - ACTIVE_SHARE, axis=0).astype(np.float32)
         return self._join(colours, shapes)
 
-    def transform(self, files: Sequence[str]) -> Views:
-        return self._join(*self._measure(files))
+    def transform(self, files: Sequence[str], skip: Skip = _refuse) -> Views:
+        parts = [self._join(*self._measure(pixels)) for pixels in _batches(files, skip)]
+        return np.concatenate(parts) if parts else np.empty((0, 0), np.float32)
 
     def name(self, feature: int) -> str:
         centres = list(product([(2 * n + 1) * 128 // COLOUR_BINS for n in range(COLOUR_BINS)], repeat=3))
@@ -56,14 +63,10 @@ class ImageFeatures:
             return "colour #{:02x}{:02x}{:02x}".format(*centres[feature])
         return f"{'part' if self.kind == 'parts' else 'channel'} {feature - len(centres)}"
 
-    def _measure(self, files: Sequence[str]) -> tuple[Views, Views]:
-        colours: list[Views] = []
-        shapes = []
-        for pixels in _batches(files):
-            colours += map(colour_histogram, pixels)
-            with torch.no_grad():
-                shapes.append((self._parts(pixels) if self.kind == "parts" else self._deep(pixels)).numpy())
-        return np.array(colours), np.concatenate(shapes)
+    @torch.no_grad()
+    def _measure(self, pixels: Pixels) -> tuple[Views, Views]:
+        shapes = self._parts(pixels) if self.kind == "parts" else self._deep(pixels)
+        return np.array([*map(colour_histogram, pixels)]), shapes.numpy()
 
     def _join(self, colours: Views, shapes: Views) -> Views:
         """A network's channels are cut view by view, which needs no training set."""
@@ -127,13 +130,16 @@ def _fit_detectors(files: Sequence[str]) -> Views:
     return functional.normalize(torch.from_numpy(centres)).numpy()
 
 
-def _batches(files: Sequence[str]) -> Iterator[Pixels]:
+def _batches(files: Sequence[str], skip: Skip = _refuse) -> Iterator[Pixels]:
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         for start in range(0, len(files), BATCH):
-            yield np.stack(list(pool.map(_read, files[start : start + BATCH])))
+            part, images = files[start : start + BATCH], []
+            for file, image in zip(part, pool.map(_read, part), strict=True):
+                skip(file, image) if isinstance(image, str) else images.append(image)
+            if images:
+                yield np.stack(images)
 
 
-def _read(file: str) -> Pixels:
-    if isinstance(record := Item(Path(file).name, None, file).read(), str):
-        raise InputError(f"can't read {file}: {record}")
-    return decode(memoryview(record.packed), SIDE)
+def _read(file: str) -> Pixels | str:
+    record = Item(Path(file).name, None, file).read()
+    return record if isinstance(record, str) else decode(memoryview(record.packed), SIDE)

@@ -36,7 +36,8 @@ class TableFeatures:
             if (self.rows.setdefault(os.path.realpath(table.image_file(cells[image])), row) != row).any():
                 raise InputError(f"{path}, line {line}: {cells[image]!r} has other features in an earlier row")
 
-    def transform(self, files: Sequence[str]) -> Views:
+    def transform(self, files: Sequence[str], skip: object = None) -> Views:
+        """No file is read, so none is skipped."""
         if missing := [file for file in files if os.path.realpath(file) not in self.rows]:
             raise InputError(f"{self.path} has no row for {name_some(missing, 3)}")
         return np.array([self.rows[os.path.realpath(file)] for file in files])

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...evaluation.categories import by_object
 from ...memory import InputError
 from ...memory.errors import name_some
 from ...memory.records import digest_of
+from ..plugins import weights_digest
 from .clvq import CategoryLVQ, MarginLVQ
 from .estimator import Views
 from .labels import Labelled, read_labels
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from .features import ImageFeatures
 
 IMAGE_KINDS = ("deep", "parts")
+Answer = dict[str, float | None]
 
 
 def open_features(features: str, backbone: str | None) -> "ImageFeatures | TableFeatures":
@@ -63,7 +66,12 @@ class Pupil:
             raise InputError(f"{path} was taught from a table of features: give one with --features")
         self.learner, self.zero_is_unknown = learner, saved.get("zero_is_unknown")
         self.features = open_features(features or saved.get("features", "deep"), backbone or saved.get("backbone"))
-        if changed := [key for key, value in self._choices().items() if saved.get(key, value) != value]:
+        choices = self._choices()
+        if saved.get("weights"):  # a folder may move, as long as its weights stay the same
+            if choices["features"] == "deep" and not choices["weights"]:
+                raise InputError(f"{path} needs the backbone that was in {saved['backbone']}: give it with --backbone")
+            choices.pop("backbone", None)
+        if changed := [key for key, value in choices.items() if saved.get(key, value) != value]:
             raise InputError(f"{path} was taught with other {changed[0]}: give the same, or start another model")
         if not isinstance(self.features, TableFeatures):
             self.features.arrays = {name: value for name, value in saved.items() if isinstance(value, np.ndarray)}
@@ -71,9 +79,15 @@ class Pupil:
     def views(self, files: Sequence[str]) -> Views:
         return self.features.fit_transform(files) if self.is_new else self.features.transform(files)
 
+    def look_at(self, files: Sequence[str]) -> tuple[dict[str, Answer], dict[str, str]]:
+        """The answer for each file, and what is wrong with those that can't be read."""
+        unreadable: dict[str, str] = {}
+        views = self.features.transform(files, unreadable.__setitem__)
+        read = [file for file in files if file not in unreadable]
+        return dict(zip(read, self.answers(views) if read else [], strict=True)), unreadable
+
     def teach(self, lesson: Labelled, views: Views) -> None:
         """Learns the lesson's objects in turn, and saves. The caller holds the model's lock."""
-        owners = np.array(lesson.objects)
         # A network's last digits depend on the batch, so a view is known again by its file.
         contents = (
             map(np.ndarray.tobytes, views)
@@ -81,8 +95,7 @@ class Pupil:
             else map(Path.read_bytes, map(Path, lesson.files))
         )
         keys = np.array([*map(digest_of, contents)])
-        for name in dict.fromkeys(lesson.objects):
-            own = owners == name
+        for own in by_object(lesson.objects).values():
             self.learner.partial_fit(views[own], lesson.labels[own], lesson.categories, keys[own])
         if lesson.zero_is_unknown is not None:
             self.zero_is_unknown = lesson.zero_is_unknown
@@ -90,11 +103,10 @@ class Pupil:
         self.learner.save(self.path, self._choices() | arrays | {"zero_is_unknown": self.zero_is_unknown})
         self.is_new = False
 
-    def answers(self, views: Views) -> list[dict[str, float | None]]:
+    def answers(self, views: Views) -> list[Answer]:
         """Each category's confidence, from -1 for no to 1 for yes. None if it has been shown only one of the two."""
-        signs, scores = self.learner.signs_, self.learner.decision_function(views).clip(-1, 1).tolist()
-        decided = [row.max(initial=0) > 0 > row.min(initial=0) for row in signs]
-        names = self.learner.categories_
+        names, scores = self.learner.categories_, self.learner.decision_function(views).clip(-1, 1).tolist()
+        decided = [*map(self.learner.can_judge, range(len(names)))]
         return [
             {n: score if known else None for n, score, known in zip(names, row, decided, strict=True)} for row in scores
         ]
@@ -102,4 +114,5 @@ class Pupil:
     def _choices(self) -> dict[str, Any]:
         if isinstance(self.features, TableFeatures):
             return {"features": "table", "columns": self.features.names}
-        return {"features": self.features.kind, "backbone": self.features.backbone}
+        kind, backbone = self.features.kind, self.features.backbone
+        return {"features": kind, "backbone": backbone, "weights": weights_digest(backbone) if kind == "deep" else ""}

@@ -6,9 +6,11 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError
 
+from ...memory import InputError
 from ...memory.files import damaged
+from ..extractor import Extractor
 from ..hardware import Hardware
-from ..pretrained import Extractor, Pretrained
+from ..pretrained import Pretrained
 from .folder import REMEDY
 
 _loading = threading.Lock()
@@ -17,6 +19,8 @@ _loading = threading.Lock()
 def load(file: Path) -> Pretrained:
     try:
         return Pretrained.load(file)
+    except FileNotFoundError:
+        raise InputError(f"{file} is missing: {REMEDY}") from None
     except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise damaged(file, f"{REMEDY} ({error})") from error
 

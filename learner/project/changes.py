@@ -14,7 +14,7 @@ from ...memory.files import write_atomically
 from ...memory.findings import TWO_PLACES
 from ...memory.forget import find_images
 from ...memory.records import Ids
-from ..catalogue import PRETRAINED_SIZES
+from ..catalogue import PRETRAINED_SIZE
 from ..discriminant import Floats
 from ..progress import Observer
 from ..settings import Settings
@@ -81,16 +81,23 @@ class Change:
 
     def forget(self, classes: Collection[str], images: Collection[Path | str]) -> Standing:
         rosters = {version.roster: self._folder.roster([version]) for version in self._versions + self._undone}
-        with Store(self._folder.store) as store:
-            names, doomed = images_of(classes, self._roster, rosters.values(), store)
-            doomed |= set(find_images(store, images))
+        try:
+            with Store(self._folder.store) as store:
+                names, doomed, notes = images_of(classes, self._roster, rosters.values(), store)
+                doomed |= set(find_images(store, images))
+        except InputError as error:
+            if not self._model.manifest.purging:
+                raise
+            self._commit(self._versions, self._undone, [], purge=True)  # this may be its retry, by a name that is gone
+            raise InputError(f"an interrupted forget is now complete. As for this one, {error}") from error
 
         def scrubbed(version: Version) -> Version:
             roster = rosters[version.roster].without(doomed, names)
             return version.model_copy(update={"roster": self._folder.add("rosters", roster.to_bytes())})
 
-        notes = [f"Forgot {len(doomed):,} of the images. This can't be undone."]
-        notes += ["The fine-tuned backbone has not unlearned them."] * any(each.tuned for each in self._versions)
+        notes.insert(0, f"Forgot {len(doomed):,} of the images. This can't be undone.")
+        if any(version.tuned for version in self._versions + self._undone):
+            notes.append("The fine-tuned backbone has not unlearned them.")
         return self._commit([*map(scrubbed, self._versions)], [*map(scrubbed, self._undone)], notes, purge=True)
 
     def _with_backbone(self, settings: Settings) -> Version:
@@ -102,7 +109,7 @@ class Change:
             return last.model_copy(update={"change": "teach", "date": _now()})
         from ..pretrained import Pretrained
 
-        size = settings.image_size or (last.image_size if last else PRETRAINED_SIZES[1])
+        size = settings.image_size or (last.image_size if last else PRETRAINED_SIZE)
         backbone = Pretrained.named(str(settings.with_recipe().backbone), size)
         source, name = backbone.description.source, self._folder.add("backbones", backbone.to_bytes())
         if last and name == last.original:  # given again, as on the first teach: fine-tuning is kept
@@ -122,7 +129,7 @@ class Change:
             repaired = fine_tune(
                 backbone,
                 lesson,
-                self._features(version, lesson.roster.ids, pictures),
+                lambda ids: self._features(version, ids, pictures),
                 lambda ids: Images(ids, pictures.pixels(ids, version.image_size, engine.threads)),
                 settings.with_recipe(),
                 engine,

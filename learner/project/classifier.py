@@ -12,10 +12,10 @@ from .roster import Roster
 
 FOLDS = 5
 FALSE_ALARMS = 0.03
-RIVALS = 20  # the classes beyond these have no weight in an image's confidence
+RIVALS = 20  # the classes beyond these have no weight in an image's doubt
 ROWS_AT_ONCE = 4096
 TEMPERATURES = np.geomspace(0.25, 4096, 57)
-MOST_CALIBRATED = 5000
+MOST_CALIBRATED, MOST_CALIBRATED_LOGITS = 5000, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,15 @@ def fit(features: Floats, roster: Roster, tuned: bool) -> tuple[Classifier, Verd
     folds[np.flatnonzero(training)[np.argsort(labels[training], kind="stable")]] = np.arange(training.sum()) % FOLDS
     moments = Moments.of(features[training], labels[training], classes)
 
+    judged = ~training | (moments.counts[labels] > 1)  # each fold leaves it another image of its class
+    fair = judged & ~training if tuned and not training.all() else judged
+    calibrated = np.flatnonzero(fair)[: min(MOST_CALIBRATED, MOST_CALIBRATED_LOGITS // classes)]
+
     rivals = np.empty((len(labels), min(RIVALS, classes)), np.int64)
-    logits, distance, judged = np.empty(rivals.shape), np.empty(len(labels)), np.empty(len(labels), np.bool_)
+    logits, distance, sample = np.empty(rivals.shape), np.empty(len(labels)), np.empty((len(calibrated), classes))
     for fold in np.unique(folds):
         rows = np.flatnonzero(folds == fold)
         rest = moments if fold == FOLDS else moments.without(Moments.of(features[rows], labels[rows], classes))
-        judged[rows] = rest.counts[labels[rows]] > 0
         fitted = _classifier(rest if rest.counts.any() else moments)
         for part in np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1):
             scores = features[part] @ fitted.weights.T + fitted.offsets
@@ -62,9 +65,9 @@ def fit(features: Floats, roster: Roster, tuned: bool) -> tuple[Classifier, Verd
             rivals[part] = np.take_along_axis(best, np.argsort(-np.take_along_axis(scores, best, 1)), 1)
             logits[part] = np.take_along_axis(scores, rivals[part], 1)
             distance[part] = (features[part] @ fitted.precision * features[part]).sum(1) / 2 - logits[part, 0]
+            sample[np.isin(calibrated, part)] = scores[np.isin(part, calibrated)]
 
-    fair = judged & ~training if tuned and not training.all() else judged
-    temperature = _temperature(logits[fair][:MOST_CALIBRATED], (rivals[:, 0] == labels)[fair][:MOST_CALIBRATED])
+    temperature = _temperature(sample, (rivals[:, 0] == labels)[calibrated])
     reach = np.quantile(distance[fair], 1 - FALSE_ALARMS, method="higher") if fair.any() else np.inf
     shares = softmax(logits / temperature, 1)
     doubt = judged * (shares[:, 0] - (shares * (rivals == labels[:, None])).sum(1))
@@ -83,9 +86,10 @@ def _temperature(logits: Floats, right: np.ndarray) -> float:
     if not len(right):
         return float(TEMPERATURES[-1])
     targets = np.where(right, (right.sum() + 1) / (right.sum() + 2), 0)
+    gaps = (logits - logits.max(1, keepdims=True)).astype(np.float32)
 
     def loss(temperature: float) -> float:
-        top = softmax(logits / temperature, 1)[:, 0].clip(1e-9, 1 - 1e-9)
+        top = (1 / np.exp(gaps / np.float32(temperature)).sum(1, np.float64)).clip(1e-9, 1 - 1e-9)
         return -(targets * np.log(top) + (1 - targets) * np.log1p(-top)).sum()
 
     return float(min(TEMPERATURES, key=loss))

@@ -19,10 +19,11 @@ class KeptFeatures:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._rows: dict[int, Floats] = {}
+        self._ids: dict[Path, list[int]] = {}
         for file in folder.glob("*.safetensors"):
             try:
                 arrays = safetensors.numpy.load_file(file)
-                self._rows.update(zip(arrays["ids"].tolist(), arrays["features"], strict=True))
+                self._hold(file, arrays["ids"], arrays["features"])
             except SafetensorError:  # they can be computed again
                 file.unlink()
 
@@ -38,13 +39,20 @@ class KeptFeatures:
         return np.array([self._rows[image] for image in ids.tolist()])
 
     def retain(self, ids: Ids) -> None:
-        files = list(self._folder.iterdir())
-        self.add(np.setdiff1d(ids, self.lacking(ids)), self.of)
-        for file in files:
+        """Write anew each file that has others."""
+        wanted = set(ids.tolist())
+        spoiled = [f for f in self._folder.iterdir() if f not in self._ids or not wanted.issuperset(self._ids[f])]
+        rescued = {image for file in spoiled for image in self._ids.get(file, []) if image in wanted}
+        self.add(np.array(sorted(rescued), np.int64), self.of)
+        for file in spoiled:
             file.unlink()
 
     def _write(self, ids: Ids, features: Floats) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         content = safetensors.numpy.save({"ids": ids, "features": features})
-        write_atomically(self._folder / f"{secrets.token_hex(8)}.safetensors", content)
-        self._rows.update(zip(ids.tolist(), features, strict=True))
+        write_atomically(file := self._folder / f"{secrets.token_hex(8)}.safetensors", content)
+        self._hold(file, ids, features)
+
+    def _hold(self, file: Path, ids: Ids, features: Floats) -> None:
+        self._ids[file] = ids.tolist()
+        self._rows.update(zip(self._ids[file], features, strict=True))

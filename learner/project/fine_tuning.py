@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ...evaluation import check_recall
 from ...memory.records import Ids
@@ -27,39 +28,46 @@ MOST_NEW_IMAGES = 6000  # they are all in memory
 def fine_tune(
     backbone: Pretrained,
     lesson: Lesson,
-    features: Floats,
+    features_of: Callable[[Ids], Floats],
     load: Callable[[Ids], Images],
     settings: Settings,
     engine: Engine,
     observer: Observer,
 ) -> list[str]:
-    """Trains `backbone` in place, given the `features` that it has now. Returns the classes that had to be repaired."""
+    """Trains `backbone` in place, given the features that it had before. Returns the classes that were repaired."""
     roster, random = lesson.roster, np.random.default_rng(settings.seed)
-    rows = {name: np.flatnonzero((roster.labels == n) & ~roster.held_out) for n, name in enumerate(roster.classes)}
-    means = {name: class_mean(torch.from_numpy(features[rows[name]])) for name in rows}
-    old = [name for name in rows if name not in lesson.classes]
-    count = max(2, min(settings.exemplars, MOST_EXEMPLARS // len(rows)))
+    ids = {name: roster.ids[(roster.labels == n) & ~roster.held_out] for n, name in enumerate(roster.classes)}
+    old = [name for name in ids if name not in lesson.classes]
+    count = max(2, min(settings.exemplars, MOST_EXEMPLARS // len(ids)))
+
+    def by_class(wanted: dict[str, Ids]) -> dict[str, Tensor]:
+        found = torch.from_numpy(features_of(np.concatenate([*wanted.values()])))
+        return dict(zip(wanted, found.split([*map(len, wanted.values())]), strict=True))
+
+    features = by_class({name: ids[name] for name in old}) if old else {}
 
     def drawn(name: str, most: int) -> Images:
-        return load(roster.ids[random.permutation(rows[name])[:most]])
+        return load(random.permutation(ids[name])[:most])
 
     def learn(new: ByClass, exemplars: ByClass) -> Network:
         network, tasks = Network(lambda: backbone), [list(names) for names in (exemplars, new) if names]
         if exemplars:
-            network.set_classifier(torch.stack([means[name] for name in exemplars]), torch.zeros(len(exemplars)))
-        epochs, plan = settings.epochs_of(len(tasks) - 1), Plan("", settings, tasks, engine.threads, {}, [])
+            means = torch.stack([class_mean(features[name]) for name in exemplars])
+            network.set_classifier(means, torch.zeros(len(exemplars)))
+        epochs, plan = settings.epochs_of(len(tasks) - 1), Plan(settings, tasks, engine.threads)
         observer.begin("Fine-tuning", epochs * sum(map(len, (new | exemplars).values())))
         train(network, new, Stream(exemplars, Rounds(epochs)), len(tasks) - 1, plan, engine.hardware, observer.advance)
         return network
 
-    new = {name: drawn(name, max(count, MOST_NEW_IMAGES // len(lesson.classes))) for name in rows if name not in old}
-    herded = {name: load(roster.ids[rows[name][herd(torch.from_numpy(features[rows[name]]), count)]]) for name in old}
+    new = {name: drawn(name, max(count, MOST_NEW_IMAGES // len(lesson.classes))) for name in ids if name not in old}
+    herded = {name: load(ids[name][herd(features[name], count)]) for name in old}
     replayed, held_out = split_in_half(herded, settings.seed)
     model = Frozen(learn(new, replayed), engine.hardware)
     if not any(held_out.values()):
         return []
     forgotten = check_recall(model.predict, *stack(held_out, old), old).forgotten(settings.threshold)
     if forgotten:  # a project has no next task to wait for
+        features |= by_class({name: images.ids[:count] for name, images in new.items()})
         others = {name: images[:count] for name, images in (replayed | new).items() if name not in forgotten}
         learn({name: drawn(name, 2 * count) for name in forgotten}, others)
     return forgotten

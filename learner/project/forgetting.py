@@ -16,14 +16,14 @@ from .roster import Roster
 
 def images_of(
     typed: Collection[str], now: Roster, history: Iterable[Roster], store: Store
-) -> tuple[set[str], set[int]]:
-    """The classes' names and images. What was undone is still in the store, and can be forgotten too."""
+) -> tuple[set[str], set[int], list[str]]:
+    """The classes' names and images, and notes. What was undone is still in the store, and can be forgotten too."""
     ever: dict[str, set[int]] = defaultdict(set)
     for name, index in store.classes().items():
         ever[name].update(index.train.tolist(), index.test.tolist())
     for image, entry in (pair for roster in history for pair in roster.entries.items()):
         ever[entry.label].add(image)
-    names, images = set(map(speller([*ever, *now.classes]), typed)), set()
+    names, images, notes = set(map(speller([*ever, *now.classes]), typed)), set(), []
     if unknown := sorted(names - ever.keys()):
         raise InputError(f"the project has no class {name_some(unknown)}, so nothing was forgotten")
     for name in names:
@@ -31,9 +31,11 @@ def images_of(
         elsewhere = {image: label for image, label in labels.items() if label not in names}
         if elsewhere and name not in now.classes:
             others = name_some(sorted(set(elsewhere.values())))
-            raise InputError(f"the images of {name!r} are now in {others}, so nothing was forgotten")
+            if ever[name] == elsewhere.keys():
+                raise InputError(f"the images of {name!r} are now in {others}, so nothing was forgotten")
+            notes.append(f"Kept, as they are now in {others}: {len(elsewhere):,} of the images that {name!r} had.")
         images |= ever[name] - elsewhere.keys()
-    return names, images
+    return names, images, notes
 
 
 def take_off_disk(folder: ProjectFolder, model: Model) -> None:

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from mimetypes import guess_type
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from ...memory.errors import name_some
 from ...memory.findings import Origins
 from ...memory.sources import NAMED, Item
 from ...memory.sources.datasets import as_image
-from ...memory.sources.folders import files_in
+from ...memory.sources.folders import images_in
 from ...memory.sources.items import IMAGE_FORMATS, as_text
 from .roster import Entry, Roster
 
@@ -27,31 +26,31 @@ Teachable = Path | str | Source | Mapping[str, Images]
 
 
 def items_of(images: Images) -> list[Item]:
-    """Folders are searched, for all but files that are plainly something else."""
     is_one = isinstance(images, str | os.PathLike | bytes) or hasattr(images, "read")
     is_one |= getattr(images, "ndim", 0) in (2, 3) or not isinstance(images, Iterable)
     items = []
     for position, image in enumerate([images] if is_one else images):
-        if getattr(image, "tile", None) and getattr(image, "filename", ""):  # opened, and not yet decoded
-            image = image.filename  # a large JPEG has the same pixels only if it is read in the same way
+        if getattr(image, "format", None) in (*IMAGE_FORMATS, "MPO") and image.tile and not image.tell():  # undecoded
+            image = image.filename or _content(image.fp)  # a large JPEG has the same pixels only if we decode it
         if isinstance(image, bytes) or hasattr(image, "read"):
             content = image if isinstance(image, bytes) else image.read()
             items.append(Item(f"image {position}", None, partial(_from_bytes, content)))
         elif not isinstance(image, str | os.PathLike):
             items.append(Item(f"image {position}", None, partial(as_image, image)))
         elif Path(image).is_dir():
-            items += [Item(as_text(file), None, file) for file in files_in(os.fspath(image)) if _may_be_image(file)]
+            items += [Item(as_text(file), None, file) for file in images_in(os.fspath(image))]
         else:
             items.append(Item(as_text(os.fspath(image)), None, os.fspath(image)))
     return items
 
 
+def _content(stream: Any) -> bytes:
+    stream.seek(0)
+    return stream.read()
+
+
 def _from_bytes(content: bytes) -> Image.Image:
     return Image.open(io.BytesIO(content), formats=IMAGE_FORMATS)
-
-
-def _may_be_image(file: str) -> bool:
-    return (guess_type(file)[0] or "image").startswith("image")
 
 
 def as_source(given: Teachable, project: Path) -> Source:
@@ -60,7 +59,7 @@ def as_source(given: Teachable, project: Path) -> Source:
         folder = Path(given)
         if given in NAMED or not folder.is_dir():
             return open_source(given)
-        loose = Counter(Path(file).parent == folder for file in filter(_may_be_image, files_in(str(folder))))
+        loose = Counter(Path(file).parent == folder for file in images_in(folder))
         if loose[True] >= loose[False] > 0:
             raise InputError(f"{given} has images both in and beside its folders: if it is one class, give --label")
         if loose[False]:
@@ -138,7 +137,4 @@ def take_in(roster: Roster, origins: Origins, stored_for_testing: set[int]) -> L
     notes = [f"New images: {new:,}. Known already: {len(origins) - len(torn) - new:,}."]
     notes += [f"Relabelled from {old!r} to {label!r}: {count:,}." for (old, label), count in moved.items()]
     notes += [f"Left as they were, as the same image came under two labels: {name_some(torn, 20)}"] * bool(torn)
-    # A held-out image that has been learned from, for lack of others, can never judge again.
-    trained = {entry.label for entry in entries.values() if not entry.held_out}
-    entries = {at: entry._replace(held_out=entry.held_out and entry.label in trained) for at, entry in entries.items()}
-    return Lesson(Roster(entries), classes, notes)
+    return Lesson(Roster.of(entries), classes, notes)

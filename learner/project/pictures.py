@@ -25,11 +25,13 @@ class Pictures:
         return {image for image, (_, split) in self._homes.items() if split == "test"}
 
     def pixels(self, ids: Ids, size: int, threads: int = 1) -> Pixels:
-        pixels, rows = np.empty((len(ids), size, size, 3), np.uint8), defaultdict(list)
-        for row, image in enumerate(ids.tolist()):
-            rows[self._home(image)].append(row)
-        for (name, split), part in rows.items():
-            pixels[part] = self._store.fetch(split, {name: ids[part]}).pixels(size, threads)
+        pixels = np.empty((len(ids), size, size, 3), np.uint8)
+        rows: dict[Split, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for row, (name, split) in enumerate(map(self._home, ids.tolist())):
+            rows[split][name].append(row)
+        for split, by_class in rows.items():
+            samples = self._store.fetch(split, {name: ids[part] for name, part in by_class.items()})
+            pixels[np.concatenate([*by_class.values()])] = samples.pixels(size, threads)
         return pixels
 
     def origin(self, image: int) -> str:

@@ -2,46 +2,29 @@
 
 import threading
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from ...evaluation.standing import Standing, tally
+from ...evaluation.standing import Standing
 from ...memory import InputError
 from ...memory.errors import name_some
 from ...memory.files import write_atomically
-from ...memory.findings import skipped
 from ...memory.sources import Item
 from ..progress import Observer
 from ..settings import Settings
 from .classifier import Classifier
 from .folder import Model, ProjectFolder, Version
-from .lessons import Images, Teachable, as_source, items_of, respelled
+from .lessons import Images, Teachable, as_source, items_of
+from .predictor import Prediction, Predictor
 
 if TYPE_CHECKING:
-    from ..pretrained import Extractor
     from .backbone import Engine
     from .changes import Change
 
 TEACH_SETTINGS = {"backbone", "image_size", "fine_tune", "epochs", "learning_rate", "exemplars", "threshold"}
 TEACH_SETTINGS |= {"augment", "batch_size", "seed"}
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """`top` has the likeliest labels and their confidences. An image that can't be read has only an `error`."""
-
-    path: str
-    label: str | None = None
-    confidence: float | None = None
-    unfamiliar: bool | None = None
-    top: dict[str, float] = field(default_factory=dict)
-    error: str | None = None
 
 
 class Recognizer:
@@ -115,33 +98,12 @@ class Recognizer:
         """`images` is a path, a folder, a PIL image or an array, or several of them."""
         if top < 1:
             raise InputError("--top must be 1 or more")
-        return list(self._predict(items_of(images), top, *self._loaded()))
+        return self._predictor().predict(items_of(images), top)
 
     def evaluate(self, images: Teachable) -> Standing:
         """On labelled images, given as for `teach`. If they have a test split, on that."""
-        classes, classifier, extractor = self._loaded()
-        source, number = respelled(as_source(images, Path("/")), classes), {name: n for n, name in enumerate(classes)}
-        labelled = [(name, item) for name, items in source.classes.items() for item in items]
-        labelled = [(name, item) for name, item in labelled if item.split == "test"] or labelled
-        predictions = list(self._predict([item for _, item in labelled], 1, classes, classifier, extractor))
-        read = [(name, found) for (name, _), found in zip(labelled, predictions, strict=True) if not found.error]
-        pairs = [(number[name], number[str(found.label)]) for name, found in read if name in number]
-        standing = tally(classes, *np.array(pairs, np.int64).reshape(-1, 2).T)
-        standing.classes = {name: entry for name, entry in standing.classes.items() if entry.scored}
-        standing.notes = source.notes + skipped({found.path: found.error for found in predictions if found.error})
-        for kind, taught in ("taught", True), ("untaught", False):
-            if flags := [found.unfamiliar for name, found in read if (name in number) == taught]:
-                standing.notes.append(
-                    f"Flagged as unfamiliar: {flags.count(True):,} of {len(flags):,} images of {kind} classes."
-                )
-        entries = self._folder.roster(self.history()).entries
-        with ThreadPoolExecutor(self._engine().threads) as decoders:
-            known = [entries.get(digest) for digest in decoders.map(_digest, (item for _, item in labelled))]
-        if learned := sum(not entry.held_out for entry in known if entry):
-            standing.notes.append(
-                f"The project has learned from {learned:,} of these images, so the score flatters it."
-            )
-        return standing
+        predictor = self._predictor()
+        return predictor.evaluate(as_source(images, Path("/")), self._folder.roster(self.history()))
 
     def export(self, file: Path | str) -> None:
         """As ONNX, with the normalisation and the labels."""
@@ -153,31 +115,15 @@ class Recognizer:
 
         write_atomically(Path(file), as_onnx(load(backbone), classifier, classes))
 
-    def _predict(
-        self, items: list[Item], top: int, classes: list[str], classifier: Classifier, extractor: "Extractor"
-    ) -> Iterator[Prediction]:
-        self._observer.begin(f"Looking at {len(items):,} images", len(items))
-        with ThreadPoolExecutor(self._engine().threads) as decoders:
-            for part in (items[rows] for rows in extractor.portions(len(items))):
-                read = list(decoders.map(lambda item: item.pixels(extractor.image_size), part))
-                features = iter(extractor(np.array([pixels for pixels in read if not isinstance(pixels, str)])))
-                for item, pixels in zip(part, read, strict=True):
-                    if isinstance(pixels, str):
-                        yield Prediction(item.origin, error=pixels)
-                        continue
-                    shares, unfamiliar = classifier.judge(next(features))
-                    best = {classes[label]: float(shares[label]) for label in np.argsort(-shares, kind="stable")[:top]}
-                    yield Prediction(item.origin, *next(iter(best.items())), unfamiliar, best)
-                self._observer.advance(len(part))
-
-    def _loaded(self) -> tuple[list[str], Classifier, "Extractor"]:
+    def _predictor(self) -> Predictor:
         while True:
             classes, classifier, backbone = self._taught()
+            engine = self._engine()
             try:
-                return classes, classifier, self._engine().extractor(backbone)
-            except FileNotFoundError:
+                return Predictor(classes, classifier, engine.extractor(backbone), engine.threads, self._observer)
+            except InputError:
                 if self._taught()[2] == backbone:  # otherwise an undo has just deleted it
-                    raise InputError(f"{backbone} is missing: restore the project from a copy") from None
+                    raise
 
     def _taught(self) -> tuple[list[str], Classifier, Path]:
         model = self._model()

@@ -24,6 +24,12 @@ class Roster:
 
     entries: Mapping[int, Entry] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, entries: Mapping[int, Entry]) -> "Roster":
+        """A class with only held-out images learns from them, and they can never judge again."""
+        trained = {entry.label for entry in entries.values() if not entry.held_out}
+        return cls({at: e if e.label in trained else e._replace(held_out=False) for at, e in entries.items()})
+
     @cached_property
     def ids(self) -> Ids:
         return np.array(sorted(self.entries), np.int64)
@@ -39,19 +45,17 @@ class Roster:
 
     @cached_property
     def held_out(self) -> NDArray[np.bool_]:
-        """A class that has lost all its training images learns from its held-out ones."""
-        held_out = np.array([self.entries[image].held_out for image in self.ids.tolist()], np.bool_)
-        return held_out & np.isin(self.labels, self.labels[~held_out])
+        return np.array([self.entries[image].held_out for image in self.ids.tolist()], np.bool_)
 
     def renamed(self, old: str, new: str) -> "Roster":
         return Roster({at: e._replace(label=new) if e.label == old else e for at, e in self.entries.items()})
 
     def without(self, images: Collection[int], classes: Collection[str]) -> "Roster":
-        return Roster({at: e for at, e in self.entries.items() if at not in images and e.label not in classes})
+        return Roster.of({at: e for at, e in self.entries.items() if at not in images and e.label not in classes})
 
     def to_bytes(self) -> bytes:
         return msgpack.packb(self.entries)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Roster":
-        return cls({image: Entry(*entry) for image, entry in msgpack.unpackb(content, strict_map_key=False).items()})
+        return cls.of({at: Entry(*entry) for at, entry in msgpack.unpackb(content, strict_map_key=False).items()})

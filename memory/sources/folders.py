@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from mimetypes import guess_type
 from pathlib import Path
 
 from PIL import Image
@@ -65,6 +66,11 @@ def _entries(folder: Path | str) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
         visible = [e for e in entries if not e.name.startswith(".") and e.name.casefold() not in SYSTEM_FILES]
     return sorted(visible, key=lambda entry: entry.name)
+
+
+def images_in(folder: Path | str) -> list[str]:
+    """All files but those that are plainly something else."""
+    return [file for file in files_in(os.fspath(folder)) if (guess_type(file)[0] or "image").startswith("image")]
 
 
 def files_in(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:

@@ -10,12 +10,17 @@ from typing import NamedTuple, TypeVar
 from PIL import Image, UnidentifiedImageError
 
 from ..index import Split
-from ..records import Pixels, Record, encode, square, upright
+from ..records import Pixels, Record, encode, identify, square, upright
 
 Result = TypeVar("Result")
 IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
 TRAIN_NAMES = ("train", "training")
 TEST_NAMES = ("test", "testing", "val", "valid", "validation")  # the first that is there is used
+
+
+class View(NamedTuple):
+    pixels: Pixels
+    digest: int
 
 
 class Item(NamedTuple):
@@ -26,13 +31,18 @@ class Item(NamedTuple):
     content: str | Callable[[], Image.Image]  # a file's path, or a way to get the image
     group: int = 0
 
+    @property
+    def path(self) -> str:
+        """As the file system spells it, where the image is a file."""
+        return self.content if isinstance(self.content, str) else self.origin
+
     def read(self) -> Record | str:
         """The item's record, or why it has none."""
         return self._open(lambda image: encode(image, self.origin, self.group))
 
-    def pixels(self, size: int) -> Pixels | str:
+    def view(self, size: int) -> View | str:
         """As the store would serve it, but for the loss of compression."""
-        return self._open(lambda image: square(upright(image), size))
+        return self._open(lambda image: View(square(image := upright(image), size), identify(image)))
 
     def _open(self, use: Callable[[Image.Image], Result]) -> Result | str:
         try:
@@ -47,10 +57,14 @@ class Item(NamedTuple):
 
     def digest(self) -> bytes:
         try:
-            content = Path(self.content).read_bytes() if isinstance(self.content, str) else self.content().tobytes()
+            if isinstance(self.content, str):
+                with Path(self.content).open("rb", buffering=0) as file:
+                    digest = hashlib.file_digest(file, "sha256")
+            else:
+                digest = hashlib.sha256(self.content().tobytes())
         except OSError:  # ingest names the file
-            content = b""
-        return hashlib.sha256(content).digest() + f"{self.split}{self.group or ''}".encode()
+            digest = hashlib.sha256()
+        return digest.digest() + f"{self.split}{self.group or ''}".encode()
 
 
 @dataclass
@@ -67,12 +81,13 @@ class Source:
     def __len__(self) -> int:
         return sum(map(len, self.classes.values()))
 
-    def fingerprints(self) -> dict[str, str]:
+    def fingerprints(self, advance: Callable[[int], None]) -> dict[str, str]:
         """A hash of each class's files, which tells changed data without decoding it."""
-        return {
-            name: hashlib.sha256(b"".join(sorted(item.digest() for item in items))).hexdigest()[:16]
-            for name, items in self.classes.items()
-        }
+        found = {}
+        for name, items in self.classes.items():
+            found[name] = hashlib.sha256(b"".join(sorted(item.digest() for item in items))).hexdigest()[:16]
+            advance(len(items))
+        return found
 
 
 def as_text(name: str) -> str:
