@@ -32,22 +32,24 @@ class Evaluator:
         checkpoint = Checkpoint.from_bytes(content, self._plan.parts.backbone)
         model = Frozen(checkpoint.network, self._hardware)
         classes = self._plan.classes_after(task)
-        labels, parts = [], []
-        for label, samples in enumerate(self._scoring_images(classes, scoring_key)):
-            if samples:
-                pixels = samples.pixels(self._plan.image_size, self._plan.threads)
-                parts.append(model.features(pixels, self._plan.flip_average))
-                labels.append(np.full(len(samples), label))
-        features = torch.cat(parts)
+        counts: list[int] = []
+
+        def decoded() -> Iterator[Pixels]:
+            for samples in self._scoring_images(classes, scoring_key):
+                counts.append(len(samples))
+                if samples:
+                    yield samples.pixels(self._plan.image_size, self._plan.threads)
+
+        features = torch.cat([*model.features_of_each(decoded(), self._plan.flip_average)])
         predictions = {"cnn": top_class(features, model.logits), "nme": nearest_mean(features, checkpoint.means)}
         for name in self._plan.compared:
             from .categories.as_classifier import classify  # loads Numba
 
             assert checkpoint.features is not None
-            exemplars, counts = checkpoint.features.numpy(), [len(ids) for ids in checkpoint.exemplars]
+            exemplars, kept = checkpoint.features.numpy(), [len(ids) for ids in checkpoint.exemplars]
             with threadpool_limits(self._plan.threads, "blas"):
-                predictions[name] = classify(name, exemplars, counts, features.cpu().numpy(), self._plan.settings.seed)
-        return score(predictions, np.concatenate(labels), classes)
+                predictions[name] = classify(name, exemplars, kept, features.cpu().numpy(), self._plan.settings.seed)
+        return score(predictions, np.repeat(range(len(classes)), counts), classes)
 
     def _scoring_images(self, classes: list[str], scoring_key: str) -> Iterator[Samples]:
         """Class by class. A call to an actor costs milliseconds, but all classes at once might not fit."""

@@ -1,9 +1,10 @@
 """The model: a backbone, and a normalised classifier that grows with each task."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -88,16 +89,33 @@ class Frozen:
         if isinstance(backbone, Fixed):
             mirrors = [pixels, pixels[:, :, ::-1]][: 1 + flip_average]
             return torch.stack([backbone.features(view, self._hardware) for view in mirrors]).mean(0)
-        size = max(1, PIXELS_PER_BATCH[device.type] // (pixels.shape[1] * pixels.shape[2]))
-        parts = []
+        size, parts = self._batch_size(pixels), []
         for start in range(0, len(pixels), size):
             batch = torch.tensor(pixels[start : start + size], device=device)
             views = [batch, batch.flip(2)] if flip_average else [batch]
             parts.append(torch.stack([self.embed(as_input(v, dtype)).float() for v in views]).mean(0))
         return torch.cat(parts)
 
+    def features_of_each(self, classes: Iterable[Pixels], flip_average: bool = False) -> Iterator[Tensor]:
+        """Small classes share a batch."""
+        for group in self._in_groups(classes):
+            pixels = np.concatenate(group) if len(group) > 1 else group[0]
+            yield from self.features(pixels, flip_average).split([*map(len, group)])
+
     def predict(self, pixels: Pixels) -> Labels:
         return top_class(self.features(pixels), self.logits)
+
+    def _in_groups(self, classes: Iterable[Pixels]) -> Iterator[list[Pixels]]:
+        group: list[Pixels] = []
+        for pixels in classes:
+            if group and sum(map(len, group)) + len(pixels) > self._batch_size(pixels):
+                yield group
+                group = []
+            group.append(pixels)
+        yield from [group] * bool(group)
+
+    def _batch_size(self, pixels: Pixels) -> int:
+        return max(1, PIXELS_PER_BATCH[self._hardware.device.type] // (pixels.shape[1] * pixels.shape[2]))
 
 
 def class_mean(features: Tensor) -> Tensor:

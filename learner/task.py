@@ -68,16 +68,13 @@ class Learner:
             outcome = self._incremental_train(network, new, self._restore())
 
         memory.keep({name: images.ids for name, images in outcome.exemplars.items()})
-        means = [
-            self._mean(outcome.model, n, kept, new.get(name))
-            for n, (name, kept) in enumerate(outcome.exemplars.items())
-        ]
+        means = self._means(outcome.model, outcome.exemplars, new)
         ids = [images.ids for images in outcome.exemplars.values()]
         features = None
         if plan.compared:
             pixels, _ = stack(outcome.exemplars, outcome.exemplars)
             features = outcome.model.features(pixels, plan.flip_average).cpu()
-        return Checkpoint(network, torch.stack(means), ids, outcome.record, features, outcome.moments).to_bytes()
+        return Checkpoint(network, means, ids, outcome.record, features, outcome.moments).to_bytes()
 
     def _incremental_train(self, network: Network, new: ByClass, exemplars: ByClass) -> Outcome:
         """The paper's Algorithm 1. Trains `network` in place."""
@@ -160,11 +157,13 @@ class Learner:
             return images[np.searchsorted(images.ids, ids[:count])]
         return images[herd(model.features(images.pixels), count)]
 
-    def _mean(self, model: Frozen, label: int, exemplars: Images, new: Images | None) -> Tensor:
+    def _means(self, model: Frozen, exemplars: ByClass, new: ByClass) -> Tensor:
         """A class without exemplars keeps the mean that it last had."""
-        if self._twin and np.array_equal(self._twin.exemplars[label], exemplars.ids) and (exemplars or new):
-            return self._twin.means[label]
-        if (images := exemplars or new) and (new or not self._means_last):
-            return class_mean(model.features(images.pixels, self._plan.flip_average)).cpu()
-        assert self._previous
-        return self._previous.means[label]
+        kept = [images.ids for images in exemplars.values()]
+        if self._twin and all(map(len, kept)) and all(map(np.array_equal, self._twin.exemplars, kept)):
+            return self._twin.means
+        means = dict(zip(exemplars, self._previous.means if self._previous else [], strict=False))
+        anew = {n: images or new[n] for n, images in exemplars.items() if n in new or (images and not self._means_last)}
+        features = model.features_of_each((images.pixels for images in anew.values()), self._plan.flip_average)
+        means |= {name: class_mean(part) for name, part in zip(anew, features, strict=True)}
+        return torch.stack([means[name].cpu() for name in exemplars])

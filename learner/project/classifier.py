@@ -29,8 +29,8 @@ class Classifier:
 
     def judge(self, features: Floats) -> tuple[Floats, bool]:
         """One image's probabilities, and whether it is unfamiliar. einsum, as BLAS's idle threads slow torch's."""
-        logits = np.einsum("cf,f->c", self.weights, features, dtype=np.float64) + self.offsets
-        distance = np.einsum("f,fg,g", features, self.precision, features, dtype=np.float64) / 2 - logits.max()
+        logits = np.einsum("cf,f->c", self.weights, features).astype(np.float64) + self.offsets
+        distance = (np.einsum("fg,g->f", self.precision, features) * features).sum() / 2 - logits.max()
         return softmax(logits), bool(distance > self.reach)
 
 
