@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...memory import InputError
-from ...memory.records import Pixels, decode
+from ...memory.records import Pixels
 from ...memory.sources import Item
+from ..extractor import Extractor
+from ..hardware import Hardware
+from ..pretrained import Pretrained
 from .estimator import Views
 
-SIDE, BATCH = 128, 64
+SIDE, BATCH = 128, 60  # a multiple of the extractor's own batch on a CPU
 COLOUR_BINS, LEAST_SHARE, DARKEST_FOREGROUND = 6, 0.01, 16
 CELL, CELLS, STRIDE, ORIENTATIONS = 6, 4, 4, 8
 DETECTORS, SAMPLED_VIEWS, SAMPLED_PATCHES, LEAST_VIEWS_FOR_PARTS = 1000, 512, 40_000, 100
@@ -63,10 +65,9 @@ class ImageFeatures:
             return "colour #{:02x}{:02x}{:02x}".format(*centres[feature])
         return f"{'part' if self.kind == 'parts' else 'channel'} {feature - len(centres)}"
 
-    @torch.no_grad()
     def _measure(self, pixels: Pixels) -> tuple[Views, Views]:
         shapes = self._parts(pixels) if self.kind == "parts" else self._deep(pixels)
-        return np.array([*map(colour_histogram, pixels)]), shapes.numpy()
+        return np.array([*map(colour_histogram, pixels)]), shapes
 
     def _join(self, colours: Views, shapes: Views) -> Views:
         """A network's channels are cut view by view, which needs no training set."""
@@ -76,21 +77,14 @@ class ImageFeatures:
             sparse /= np.maximum(sparse.sum(1, keepdims=True), 1e-9) / (ACTIVE_SHARE * shapes.shape[1])
         return np.hstack([self.colour_scale * colours, sparse], dtype=np.float32)
 
-    def _parts(self, pixels: Pixels) -> Tensor:
+    def _parts(self, pixels: Pixels) -> Views:
         """Each detector's best match, wherever it is."""
         detectors = torch.from_numpy(self.arrays["detectors"])
-        return torch.stack([(patches @ detectors.T).amax(0) for patches in dense_sift(pixels)])
-
-    def _deep(self, pixels: Pixels) -> Tensor:
-        config = self._network.pretrained_cfg
-        images = (torch.from_numpy(pixels) / 255 - torch.tensor(config["mean"])) / torch.tensor(config["std"])
-        return self._network(images.permute(0, 3, 1, 2))
+        return torch.stack([(patches @ detectors.T).amax(0) for patches in dense_sift(pixels)]).numpy()
 
     @cached_property
-    def _network(self) -> Any:
-        from ..other_backbones import pretrained
-
-        return pretrained(self.backbone, SIDE).eval().to(memory_format=torch.channels_last)
+    def _deep(self) -> Extractor:
+        return Extractor(Pretrained.named(self.backbone, SIDE), Hardware.claim("auto", torch.get_num_threads()))
 
 
 def colour_histogram(image: Pixels) -> Views:
@@ -134,12 +128,7 @@ def _batches(files: Sequence[str], skip: Skip = _refuse) -> Iterator[Pixels]:
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         for start in range(0, len(files), BATCH):
             part, images = files[start : start + BATCH], []
-            for file, image in zip(part, pool.map(_read, part), strict=True):
-                skip(file, image) if isinstance(image, str) else images.append(image)
+            for file, view in zip(part, pool.map(lambda file: Item(file, None, file).view(SIDE), part), strict=True):
+                skip(file, view) if isinstance(view, str) else images.append(view.pixels)
             if images:
                 yield np.stack(images)
-
-
-def _read(file: str) -> Pixels | str:
-    record = Item(Path(file).name, None, file).read()
-    return record if isinstance(record, str) else decode(memoryview(record.packed), SIDE)

@@ -88,7 +88,7 @@ class Pupil:
 
     def teach(self, lesson: Labelled, views: Views) -> None:
         """Learns the lesson's objects in turn, and saves. The caller holds the model's lock."""
-        # A network's last digits depend on the batch, so a view is known again by its file.
+        # A network's last digits depend on the machine, so a view is known again by its file.
         contents = (
             map(np.ndarray.tobytes, views)
             if self.features.kind == "table"
