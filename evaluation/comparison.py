@@ -117,7 +117,7 @@ class Comparison:
                 rows.setdefault(repr(point.labels), Row(point.labels, {})).points[point.seed] = point
         return list(rows.values())
 
-    @property
+    @cached_property
     def kinds(self) -> list[str]:
         """CNN, NME, and the learners that any run compared with them."""
         return list(dict.fromkeys([*KINDS, *(kind for row in self.rows for kind in row.runs[0].average_accuracy)]))

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import PatchCollection
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from .comparison import KINDS, Comparison, Row, describe, heading, spell
+from .figures import recall_map
 from .measures import checked_and_tested
 
 MOST_LINES = 20
@@ -46,7 +45,7 @@ def drawings(comparison: Comparison) -> Iterator[Drawing]:
     if comparison.rows:
         row = next((row for row in comparison.rows if any(t.swapped for t in row.runs[0].tasks)), comparison.rows[0])
         which = describe({**row.labels, "seed": next(iter(row.points))})
-        yield Drawing("recall map", f"Recall of each class, with swaps outlined: {which}", _recall_map(row))
+        yield Drawing("recall map", f"Recall of each class, with swaps outlined: {which}", recall_map(row.runs[0]))
     pairs = np.concatenate(
         [np.empty((0, 2)), *(checked_and_tested(run) for row in comparison.rows for run in row.runs)]
     )
@@ -126,26 +125,6 @@ def _against_samples(rows: list[Row]) -> Figure:
             axes.errorbar(_means([row], "samples_read")[0], *_means([row], kind), label=describe(row.labels), **style)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return _with_legend(figure, len(rows))
-
-
-def _recall_map(row: Row) -> Figure:
-    run = row.runs[0]
-    figure = Figure(figsize=(9, 1.2 + 0.2 * min(len(run.tasks), 20)), layout="constrained")
-    axes = figure.subplots()
-    recall = [[task.test_recall.get(name, np.nan) for name in run.classes] for task in run.tasks]
-    edges = np.arange(len(run.classes) + 1) + 0.5, np.arange(len(run.tasks) + 1) + 0.5
-    mesh = axes.pcolormesh(*edges, recall, cmap="YlGnBu_r", vmin=0, vmax=1, rasterized=True)
-    place = {name: number + 0.5 for number, name in enumerate(run.classes)}
-    marked = [] if run.settings["update"] == "stream" else run.tasks  # a stream draws from every class
-    swaps = [Rectangle((place[name], n + 0.5), 1, 1) for n, task in enumerate(marked) for name in task.swapped]
-    axes.add_collection(PatchCollection(swaps, facecolor="none", edgecolor="#e8112d", linewidth=0.8))
-    axes.set(xlabel="Class, in the order taught", ylabel="Task")
-    axes.invert_yaxis()
-    axes.grid(False)
-    for axis in axes.xaxis, axes.yaxis:
-        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    figure.colorbar(mesh, label=f"CNN recall ({run.scored_on})", pad=0.01)
-    return figure
 
 
 def _check(pairs: np.ndarray) -> Figure:

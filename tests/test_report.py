@@ -27,3 +27,9 @@ def test_class_names_stay_text(reference):
     page = render_report(Results.model_validate_json(hostile))
     assert "script" not in {tag for tag, _ in elements(page)}
     assert "&lt;script&gt;$x^{" in page
+
+
+def test_a_large_recall_map_is_one_picture(reference, monkeypatch):
+    monkeypatch.setattr("amu.evaluation.report.MOST_CELLS", 17)
+    tags = [tag for tag, _ in elements(render_report(RunFolder(reference).read_results()))]
+    assert (tags.count("img"), tags.count("rect")) == (2, 0)
