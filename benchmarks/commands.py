@@ -3,7 +3,7 @@
     python benchmarks/commands.py PHOTOS OUT [--classes 10 1000] [--only teach predict]
 
 Each class is 50 random crops, at 96 px, of one photo from PHOTOS' folders. Its categories are its folder's name without
-digits. Prints seconds, and the peak memory of the largest process.
+digits. Prints seconds, and the peak memory of the command's own process.
 """
 
 import argparse
@@ -47,6 +47,7 @@ COMMANDS = {
     "categories predict": "categories predict out/model photos",
     "categories compare": "categories compare train.csv test.csv --out out/compared --orders 1",
 }
+SERVERS: dict[Path, subprocess.Popen] = {}
 
 
 def make_data(photos: Path, folder: Path, classes: int) -> None:
@@ -75,10 +76,12 @@ def measure(command: str, folder: Path) -> str:
     process = subprocess.Popen([AMU, *command.split()], cwd=folder, stdout=output)
     if serves:
         process.stdout.readline()
+        SERVERS[folder] = process
         return f"{time.perf_counter() - started:7.2f} s"
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - started
-    time.sleep(3 * command.startswith("memory stop"))  # its Ray is still shutting down
+    if command.startswith("memory stop"):
+        SERVERS.pop(folder).communicate()
     return "failed" if status else f"{seconds:7.2f} s {usage.ru_maxrss / 1e6:5.2f} GB"
 
 

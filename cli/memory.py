@@ -99,6 +99,8 @@ def serve(store: Path, /, *, address: str | None = None) -> None:
 
     with suppress(*([] if address else [KeyboardInterrupt])):
         serve(store, address, ready)
+    if not address:
+        print("Stopped.")
 
 
 @memory.command

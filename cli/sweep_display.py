@@ -32,7 +32,8 @@ class SweepDisplay(Terminal, SweepObserver):
             accuracies = "  ".join(f"{_spelled(row.summary.get(kind)):>13}" for kind in comparison.kinds)
             self._say(f"{accuracies}  {len(row.points):5}  {row.runs[0].scored_on:10}  {describe(row.labels)}")
         tasks = [task for point in comparison.points if point.results for task in point.results.tasks]
-        self._say(f"\nTrained {sum(not task.shared for task in tasks):,} of {len(tasks):,} tasks, and shared the rest.")
+        shared = sum(task.shared for task in tasks)
+        self._say(f"\nTasks of all points in the folder: {len(tasks) - shared:,} trained, {shared:,} shared.")
         self._say(f"Report: {out / 'report.html'}")
 
 

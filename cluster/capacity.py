@@ -56,7 +56,7 @@ class Vacancy:
         with self._lock:
             now, reason = time.monotonic(), "no node has that"
             if nodes_with(self._demand):
-                self._hopeful_at, reason = now, "other work is using the nodes that have that"
+                self._hopeful_at, reason = now, "other work is using the nodes that are large enough"
             elif _nodes_are_starting():
                 self._hopeful_at, reason = now, "the autoscaler is starting a node"
             if now - self._hopeful_at > self._patience:

@@ -40,7 +40,8 @@ class Pool:
         self._teams: set[Team] = set()
         self._placed: set[Team] = set()
         self._idle: SimpleQueue[Team | Exception] = SimpleQueue()
-        self._vacancy = Vacancy(self._demand, tell, AUTOSCALER_SECONDS)
+        self._tell_wait = tell if places.on_cluster else lambda _: None  # a private Ray has no other work to wait for
+        self._vacancy = Vacancy(self._demand, self._tell_wait, AUTOSCALER_SECONDS)
         self._hiring, self._scoring = ThreadPoolExecutor(self.learners), ThreadPoolExecutor(self.learners)
         self._lock, self._closed = threading.Lock(), False
         for _ in range(self.learners):
@@ -132,7 +133,7 @@ class Pool:
                 self._hiring.submit(self._hire)
 
     def _dismiss(self, team: Team) -> None:
-        self._vacancy = Vacancy(self._demand, self._tell, REPLACEMENT_SECONDS)
+        self._vacancy = Vacancy(self._demand, self._tell_wait, REPLACEMENT_SECONDS)
         self._teams.discard(team)
         self._placed.discard(team)
         team.dismiss()

@@ -52,10 +52,10 @@ def connect(store: Path | str, address: str | None = None) -> Iterator[Memory]:
 
 def stop(store: Path | str, address: str | None = None) -> None:
     with _server(Path(store), address) as actor:
-        from .calls import Remote, WorkerLost
+        from .calls import Call, WorkerLost
 
         with suppress(WorkerLost):  # the answer that is expected
-            Remote(actor).retire()
+            Call(actor.retire.options(max_task_retries=0).remote()).result()
 
 
 @contextmanager

@@ -49,7 +49,7 @@ def test_watching_follows_a_run_in_another_process(store):
 
 
 def test_a_private_server_is_shared_survives_a_kill_and_stops(store, reference, tmp_path):
-    server = psutil.Popen([AMU, "memory", "serve", store], stdout=subprocess.PIPE, text=True)
+    server = psutil.Popen([AMU, "memory", "serve", store], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     try:
         printed = "".join(server.stdout.readline() for _ in range(6))
         address, metrics = (re.search(pattern, printed)[1] for pattern in (r"--address (\S+)", r"(http://\S+)"))
@@ -85,7 +85,7 @@ def test_a_private_server_is_shared_survives_a_kill_and_stops(store, reference, 
         assert "already being served" in command("memory", "serve", store).stderr
         assert command("memory", "stop", store).returncode == 0
         assert forget(store, ["a"]) == {"a": 25}
-        assert server.wait(30) == 0
+        assert (server.wait(30), "retire" in (said := server.stdout.read()), said[-9:]) == (0, False, "Stopped.\n")
     finally:
         if server.poll() is None:
             os.kill(server.pid, signal.SIGTERM)
