@@ -92,14 +92,13 @@ def main() -> None:
     parser.add_argument("--classes", type=int, nargs="+", default=[10, 1000])
     parser.add_argument("--only", nargs="+", default=COMMANDS, choices=COMMANDS)
     options = parser.parse_args()
-    folders = [options.out / f"{classes}-classes" for classes in options.classes]
-    for classes, folder in zip(options.classes, folders, strict=True):
-        if not folder.exists():
+    for classes in options.classes:
+        if not (folder := options.out / f"{classes}-classes").exists():
             make_data(options.photos, folder, classes)
         shutil.rmtree(folder / "out", ignore_errors=True)
-    print(f"{'':20}", *(f"{folder.name:20}" for folder in folders))
-    for name in options.only:
-        print(f"{name:20}", *(f"{measure(COMMANDS[name], folder):20}" for folder in folders), flush=True)
+        print(f"{classes} classes")
+        for name in options.only:
+            print(f"  {name:20} {measure(COMMANDS[name], folder)}", flush=True)
 
 
 if __name__ == "__main__":
