@@ -9,7 +9,6 @@ from .index import SPLITS, ClassIndex, Split
 from .sources import Item, Source
 
 MOST_NAMED_FILES = 50
-TWO_PLACES = "One image under two labels or in both splits"
 
 Origins = dict[int, dict[tuple[str, Split | None], Item]]  # by digest, then by class and given split
 
@@ -32,7 +31,7 @@ def doubts(source: Source, origins: Origins, classes: Mapping[str, ClassIndex]) 
         ],
         "This image keeps the split and group that it was first stored with": _overruled(origins, classes),
         "The group of this image is in both splits": _divided_groups(source, classes),
-        TWO_PLACES: _repeated(origins, classes),
+        "One image under two labels or in both splits": _repeated(origins, classes),
     }
     notes = []
     for doubt, names in found.items():

@@ -95,6 +95,50 @@ def test_a_class_that_gets_worse_is_named_with_its_rival_and_undo_restores_it(am
     assert f"'red' got worse: {-red.change} fewer recognised, and taken for 'twin'" in said
 
 
+def listed(tmp_path, column, value):
+    """A list of twenty blue images, with `value` of each one's number in a further column."""
+    write(tmp_path, "blue", range(20))
+    rows = [f"blue/blue-{seed}.png,blue,{value(seed)}" for seed in range(20)]
+    (tmp_path / "list.csv").write_text("\n".join([f"image,label,{column}", *rows]))
+    return tmp_path / "list.csv"
+
+
+def blue_held_out(project, tmp_path):
+    roster = folder.ProjectFolder(project).roster(Recognizer(project).history())
+    digests = {seed: Item("", None, str(tmp_path / f"blue/blue-{seed}.png")).read().digest for seed in range(20)}
+    return {seed for seed, digest in digests.items() if roster.entries[digest].held_out}
+
+
+def test_an_undone_teach_has_no_say_in_the_hold_out(project, tmp_path):
+    recognizer, halves = Recognizer(project), listed(tmp_path, "split", lambda seed: ["train", "test"][seed % 2])
+    recognizer.teach(tmp_path / "blue")
+    fifth = blue_held_out(project, tmp_path)
+    assert recognizer.teach(halves).notes[1].startswith("Taught before, so they keep the split")
+    assert (len(fifth), blue_held_out(project, tmp_path)) == (4, fifth)
+    recognizer.undo()
+    assert recognizer.teach(halves).notes == ["New images: 20, of which 10 are held out. Known already: 0."]
+    assert blue_held_out(project, tmp_path) == set(range(1, 20, 2))
+    recognizer.undo()
+    recognizer.teach(tmp_path / "blue")
+    assert blue_held_out(project, tmp_path) == fifth
+
+
+def test_groups_stay_whole_over_teaches_though_their_images_were_stored_without_them(project, tmp_path):
+    recognizer, shots = Recognizer(project), listed(tmp_path, "group", lambda seed: f"bird {seed % 5}")
+    recognizer.teach(tmp_path / "blue")
+    recognizer.undo()
+    (tmp_path / "first.csv").write_text("\n".join(shots.read_text().splitlines()[:11]))
+    recognizer.teach(tmp_path / "first.csv")
+    recognizer.teach(shots)
+    assert blue_held_out(project, tmp_path) in [set(range(bird, 20, 5)) for bird in range(5)]
+
+
+def test_a_renamed_class_still_has_a_fifth_held_out(project):
+    recognizer = Recognizer(project)
+    recognizer.rename("red", "rot")
+    assert counts(recognizer.teach({"rot": [picture("red", 20), picture("red", 21)]}))["rot"] == (14, 3)
+
+
 def test_rename_and_merge(project):
     recognizer = Recognizer(project)
     recognizer.rename("\uff32ED", "Red")  # a full-width R

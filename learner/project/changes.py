@@ -11,7 +11,7 @@ from ...evaluation.standing import Standing
 from ...memory import InputError, Source, Store, ingest
 from ...memory.errors import name_some
 from ...memory.files import write_atomically
-from ...memory.findings import TWO_PLACES
+from ...memory.findings import skipped
 from ...memory.forget import find_images
 from ...memory.records import Ids
 from ..catalogue import PRETRAINED_SIZE
@@ -22,7 +22,8 @@ from .classifier import fit
 from .features import KeptFeatures
 from .folder import Manifest, Model, ProjectFolder, Version
 from .forgetting import images_of, take_off_disk
-from .lessons import Lesson, class_name, respelled, speller, take_in, with_hold_out
+from .hold_out import with_hold_out
+from .lessons import Lesson, class_name, respelled, speller, take_in
 from .pictures import Pictures
 from .review import report_of, standing_of
 from .roster import Roster
@@ -46,9 +47,8 @@ class Change:
         source = with_hold_out(respelled(source, self._roster.classes))
         self._observer.ingesting(len(source))
         report = ingest(self._folder.store, source, self._observer.advance)
-        with Store(self._folder.store) as store:
-            lesson = take_in(self._roster, report.origins, Pictures(store).for_testing())
-        notes = [note for note in report.notes if not note.startswith(TWO_PLACES)] + lesson.notes
+        lesson = take_in(self._roster, report.origins)
+        notes = source.notes + skipped(report.unreadable) + lesson.notes
         if not lesson.classes:
             raise InputError(f"there is nothing to learn. {notes[-1]}")
         if settings.fine_tune:

@@ -3,7 +3,7 @@
 import io
 import os
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +19,8 @@ from ...memory.sources import NAMED, Item
 from ...memory.sources.datasets import as_image
 from ...memory.sources.folders import images_in
 from ...memory.sources.items import IMAGE_FORMATS, as_text
-from .roster import Entry, Roster
+from .hold_out import placed
+from .roster import Roster
 
 Images = Any  # a path, a folder, a file's bytes, a PIL image or an array, or several of them
 Teachable = Path | str | Source | Mapping[str, Images]
@@ -102,15 +103,6 @@ def respelled(source: Source, known: Iterable[str]) -> Source:
     return Source(classes, notes)
 
 
-def with_hold_out(source: Source) -> Source:
-    """A class that the source's test split lacks gets a share held out, as if there were no splits."""
-    tested = {name for name, items in source.classes.items() if any(item.split == "test" for item in items)}
-    unsplit = {
-        name: [item._replace(split=None) for item in source.classes[name]] for name in source.classes.keys() - tested
-    }
-    return Source(source.classes | unsplit, source.notes)
-
-
 @dataclass(frozen=True)
 class Lesson:
     """`classes` are those that the source had."""
@@ -120,21 +112,35 @@ class Lesson:
     notes: list[str]
 
 
-def take_in(roster: Roster, origins: Origins, stored_for_testing: set[int]) -> Lesson:
-    """A known image takes its new label, and stays on its side of the hold-out."""
-    entries, classes, torn, moved = dict(roster.entries), set(), [], Counter[tuple[str, str]]()
+def take_in(roster: Roster, origins: Origins) -> Lesson:
+    """A known image takes its new label, and stays on its side of the hold-out and in its group."""
+    entries, classes, torn, overruled, moved = dict(roster.entries), set(), [], [], Counter[tuple[str, str]]()
+    new: dict[str, dict[int, Item]] = defaultdict(dict)
     for image, places in origins.items():
         label, *others = {name for name, _ in places}
         if others:
             torn.append(" = ".join(item.origin for item in places.values()))
             continue
-        earlier = entries.get(image)
-        entries[image] = Entry(label, earlier.held_out if earlier else image in stored_for_testing)
         classes.add(label)
-        if earlier and earlier.label != label:
+        item = next(iter(places.values()))  # of an image in both splits, the training one
+        if not (earlier := entries.get(image)):
+            new[label][image] = item
+            continue
+        entries[image] = earlier._replace(label=label)
+        if earlier.label != label:
             moved[earlier.label, label] += 1
-    new = len(entries) - len(roster.entries)
-    notes = [f"New images: {new:,}. Known already: {len(origins) - len(torn) - new:,}."]
+        if item.split not in (None, earlier.split) or item.group not in (0, earlier.group):
+            overruled.append(item.origin)
+    after, added = Roster.of(entries | placed(new, entries)), [image for items in new.values() for image in items]
+    held_out, known = sum(after.entries[image].held_out for image in added), len(origins) - len(torn) - len(added)
+    notes = [f"New images: {len(added):,}, of which {held_out:,} are held out. Known already: {known:,}."]
     notes += [f"Relabelled from {old!r} to {label!r}: {count:,}." for (old, label), count in moved.items()]
-    notes += [f"Left as they were, as the same image came under two labels: {name_some(torn, 20)}"] * bool(torn)
-    return Lesson(Roster.of(entries), classes, notes)
+    divided = after.divided_groups()
+    doubts = {
+        "Taught before, so they keep the split and the group that they had": overruled,
+        "In a group that has both taught and held-out images": [
+            item.origin for items in new.values() for item in items.values() if item.group in divided
+        ],
+        "Left as they were, as the same image came under two labels": torn,
+    }
+    return Lesson(after, classes, notes + [f"{doubt}: {name_some(of, 20)}" for doubt, of in doubts.items() if of])

@@ -16,13 +16,10 @@ class Pictures:
         self._origins = cache(lambda name, split: store.shard(name).origins(name, split))
         self._homes: dict[int, tuple[str, Split]] = {
             image: (name, split)
-            for split in SPLITS[::-1]  # an image that is in both counts as a training image
+            for split in SPLITS
             for name, index in store.classes().items()
             for image in index.ids(split).tolist()
         }
-
-    def for_testing(self) -> set[int]:
-        return {image for image, (_, split) in self._homes.items() if split == "test"}
 
     def pixels(self, ids: Ids, size: int, threads: int = 1) -> Pixels:
         pixels = np.empty((len(ids), size, size, 3), np.uint8)

@@ -10,12 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...evaluation.metrics import Labels
+from ...memory.index import Split
 from ...memory.records import Ids
 
 
 class Entry(NamedTuple):
     label: str
     held_out: bool
+    group: int = 0
+
+    @property
+    def split(self) -> Split:
+        return "test" if self.held_out else "train"
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,10 @@ class Roster:
     @cached_property
     def held_out(self) -> NDArray[np.bool_]:
         return np.array([self.entries[image].held_out for image in self.ids.tolist()], np.bool_)
+
+    def divided_groups(self) -> set[int]:
+        taught, held_out = ({e.group for e in self.entries.values() if e.held_out == side} for side in (False, True))
+        return (taught & held_out) - {0}
 
     def renamed(self, old: str, new: str) -> "Roster":
         return Roster({at: e._replace(label=new) if e.label == old else e for at, e in self.entries.items()})
