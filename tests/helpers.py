@@ -17,6 +17,7 @@ AMU = Path(sys.executable).with_name("amu")
 
 # A threshold of 1 and little training make sure that classes are swapped.
 QUICK = {"device": "cpu", "tasks": 3, "exemplars": 6, "epochs": 2, "batch_size": 16, "threshold": 1.0}
+QUICK |= {"threads": 1}  # tests run two at a time, and these batches gain nothing from more
 
 
 def write_class(folder, count, seed, side=16):

@@ -26,7 +26,7 @@ def test_a_run_outlives_its_learner_and_its_memory_actor_and_refuses_the_impossi
     store, tmp_path, tmp_path_factory, monkeypatch
 ):
     method = f"{shutil.copy(ROOT / 'examples' / 'my_method.py', tmp_path)}:Anchored"
-    same = {"method": method, "update": "recall", "threads": 1, "epochs": 6}
+    same = {"method": method, "update": "recall", "epochs": 6}
     quick_run(store, tmp_path / "undisturbed", **same)
     observer, notices = Observer(), []
     observer.notice = notices.append

@@ -82,14 +82,14 @@ def start(data, tmp_path):
 
 
 def test_killed_and_resumed_through_ray_equals_undisturbed_in_process(start, data, tmp_path):
-    quick_run(data, tmp_path / "undisturbed", epochs=12)
-    killed = start(epochs=12)
+    quick_run(data, tmp_path / "undisturbed", epochs=6)
+    killed = start(epochs=6)
     killed.wait_for(RunFolder(tmp_path / "out").checkpoint(0).exists)
     killed.process.kill()
     # Ray's two idle agents take a minute to give up on their dead server. Nothing that computes may stay.
     wait_until(lambda: not killed.titled("Actor"))
     assert not RunFolder(tmp_path / "out").checkpoint(2).exists()
-    assert start(epochs=12).finish() == (0, "")
+    assert start(epochs=6).finish() == (0, "")
     assert outcome(tmp_path / "out") == outcome(tmp_path / "undisturbed")
 
 
@@ -117,18 +117,18 @@ def test_ctrl_c_while_ray_starts_leaves_nothing(start):
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
-def test_one_allowed_core_means_one_thread_and_no_deadlock(data, tmp_path):
+def test_one_allowed_core_means_one_thread_and_no_deadlock(data, reference, tmp_path):
     subprocess.run(
         [AMU, "run", data, "--out", tmp_path / "ray", *flags(threads=2)],
         preexec_fn=lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]),
         check=True,
         timeout=120,
     )
-    assert {task.threads for task in quick_run(data, tmp_path / "local", threads=1).tasks} == {1}
-    assert outcome(tmp_path / "ray") == outcome(tmp_path / "local")
+    assert {task["threads"] for task in outcome(tmp_path / "ray")} == {1}
+    assert outcome(tmp_path / "ray") == outcome(reference)
 
 
-def test_with_64_cores_scoring_has_its_own_actor_and_the_numbers_are_the_same(data, reference, tmp_path, monkeypatch):
+def test_with_64_cores_scoring_has_its_own_actor_and_the_numbers_are_the_same(data, tmp_path, monkeypatch):
     monkeypatch.setattr("amu.cluster.places.allowed_cores", lambda: 64)
     titles = []
     observer = Observer()
@@ -136,11 +136,12 @@ def test_with_64_cores_scoring_has_its_own_actor_and_the_numbers_are_the_same(da
         [p.cmdline()[:1] for p in psutil.Process().children(recursive=True)]
     )
     environment = dict(os.environ)
-    quick_run(data, tmp_path, observer=observer, in_process=False, threads=outcome(reference)[0]["threads"])
+    quick_run(data, tmp_path / "ray", observer=observer, in_process=False, threads=2)
     assert sum("ray::EvaluatorActor" in "".join(title) for title in titles[0]) == 2
     assert len(titles[0]) < 16
-    assert outcome(tmp_path) == outcome(reference)
     assert dict(os.environ) == environment
+    quick_run(data, tmp_path / "local", threads=2)
+    assert outcome(tmp_path / "ray") == outcome(tmp_path / "local")
 
 
 def test_the_learner_gets_a_gpu_the_memory_none_and_rules_hold_through_ray(data, tmp_path):

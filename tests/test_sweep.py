@@ -61,11 +61,11 @@ def trainings(monkeypatch):
 
 def test_through_ray_each_point_equals_its_single_run_and_training_is_done_once(store, tmp_path):
     grid = {"threshold": [0.5, 1.0], "access-limit": [1, None]}
-    comparison = quick_sweep(store, tmp_path / "out", grid, in_process=False, threads=1)
+    comparison = quick_sweep(store, tmp_path / "out", grid, in_process=False)
     assert len(comparison.points) == 4
     for point in comparison.points:
         single, swept = tmp_path / point.name, tmp_path / "out" / "runs" / point.name
-        quick_run(store, single, threads=1, **point.labels)
+        quick_run(store, single, **point.labels)
         assert (outcome(swept), ledger(store, swept)) == (outcome(single), ledger(store, single))
     tasks = [task for point in comparison.points for task in point.results.tasks]
     assert sum(not task.shared for task in tasks) == len({task.train_loss for task in tasks}) < 7
