@@ -20,6 +20,7 @@ from amu.learner.project.features import KeptFeatures
 from amu.learner.project.folder import ProjectFolder
 from amu.memory.sources import Item
 
+TURNS = 3
 PLAIN_LOOP = """
 import sys, time, pathlib, timm, torch
 from PIL import Image
@@ -86,16 +87,23 @@ def speed(photos: Path, out: Path) -> None:
         shutil.copy(file, out / "fifty" / f"{number}{file.suffix}")
     for classes in 10, 1000:
         _filled(project := out / f"of-{classes}", classes, everything[-1])
-        print(f"Adding 50 photos to {classes} classes: {amu('teach', project, out / 'fifty'):.1f} s")
-        print(f"  One prediction: {median(amu('predict', project, everything[0]) for _ in range(3)):.1f} s")
-    started = time.perf_counter()
-    plain = float(subprocess.check_output([sys.executable, "-c", PLAIN_LOOP, photos / "test"]))
-    plain_whole, whole = time.perf_counter() - started, amu("predict", out / "of-10", photos / "test")
+        copies = [shutil.copytree(project, out / f"of-{classes}-{turn}") for turn in range(TURNS)]
+        print(f"Adding 50 photos to {classes} classes: {_spread([amu('teach', at, out / 'fifty') for at in copies])} s")
+        print(f"  One prediction: {_spread([amu('predict', at, everything[0]) for at in copies])} s")
     (recognizer := Recognizer(out / "of-10")).predict(everything[0])
-    started = time.perf_counter()
-    count, ours = len(recognizer.predict(photos / "test")), time.perf_counter() - started
-    print(f"A folder: plain {count / plain:.1f}, AMU {count / ours:.1f} images a second; ratio {plain / ours:.2f}")
-    print(f"  As whole programs: {plain_whole:.1f} s and {whole:.1f} s; ratio {plain_whole / whole:.2f}")
+    plain, ours = [], []
+    for _ in range(TURNS):
+        seconds = float(subprocess.check_output([sys.executable, "-c", PLAIN_LOOP, photos / "test"]))
+        started = time.perf_counter()
+        count = len(recognizer.predict(photos / "test"))
+        ours.append(count / (time.perf_counter() - started))
+        plain.append(count / seconds)
+    print(f"A folder: plain {_spread(plain)}, AMU {_spread(ours)} images a second")
+    print(f"  Ratio: {median(ours) / median(plain):.2f}")
+
+
+def _spread(values: list[float]) -> str:
+    return f"{median(values):.1f} ({min(values):.1f} to {max(values):.1f})"
 
 
 def _filled(project: Path, classes: int, photo: Path) -> None:

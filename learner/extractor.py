@@ -31,6 +31,10 @@ class Extractor:
         self.batch_size = max(1, PIXELS_PER_BATCH[hardware.device.type] // self.image_size**2)
         self._backbone = backbone.eval().requires_grad_(False).to(hardware.device)
         self._backbone.module.to(hardware.dtype, memory_format=torch.channels_last)
+        if hardware.is_bfloat16_cpu:
+            from .fast_transformer import speed_up  # runs from scratch have no need of timm
+
+            speed_up(self._backbone.module)
         self._kept: OrderedDict[bytes, Floats] = OrderedDict()
 
     @torch.inference_mode()

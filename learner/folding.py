@@ -15,7 +15,7 @@ class FoldedUnit(nn.Module):
         super().__init__()
         self.conv = fuse_conv_bn_eval(unit.conv, unit.norm)
         self.activation, self.pool = unit.activation, unit.pool
-        self.one_pass = hardware.device.type == "cpu" and hardware.dtype == torch.bfloat16 and not unit.pool
+        self.one_pass = hardware.is_bfloat16_cpu and not unit.pool
 
     def forward(self, images: Tensor, shortcut: Tensor | None = None) -> Tensor:
         conv = self.conv

@@ -31,6 +31,11 @@ class Hardware:
         native = torch.cpu._is_avx512_bf16_supported()  # emulated bfloat16 is slower than float32
         return cls(torch.device("cpu"), torch.bfloat16 if native else torch.float32)
 
+    @property
+    def is_bfloat16_cpu(self) -> bool:
+        """There, inference gains from calling oneDNN's own operators."""
+        return self.device.type == "cpu" and self.dtype == torch.bfloat16
+
     def has_room_for(self, size: int) -> bool:
         """Whether this many bytes of images may stay on the device. The rest of a GPU is for activations."""
         return self.device.type == "cpu" or size < RESIDENT_SHARE * torch.cuda.mem_get_info()[1]

@@ -18,5 +18,5 @@ def keep_freed_memory(most: int) -> None:
 
 def collect_seldom() -> None:
     """Importing torch makes a million lasting objects. Each collection would walk them, and so would the exit."""
-    gc.set_threshold(100_000)
+    gc.set_threshold(100_000, 100)
     atexit.register(gc.freeze)

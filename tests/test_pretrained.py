@@ -15,6 +15,7 @@ from scipy.stats import multivariate_normal
 
 from amu.learner.discriminant import LEAST_SHRINKAGE, PRIOR_IMAGES, Moments
 from amu.learner.extractor import Extractor
+from amu.learner.fast_transformer import speed_up
 from amu.learner.folder import RunFolder
 from amu.learner.hardware import Hardware
 from amu.learner.pretrained import Pretrained
@@ -125,3 +126,26 @@ def test_a_frozen_run_that_skips_old_pixels_has_the_means_of_one_that_reads_them
     quick_run(data, tmp_path / "skips", **frozen)
     quick_run(data, tmp_path / "reads", **frozen, compare="slp")
     assert [task["state"] for task in outcome(tmp_path / "skips")] == [t["state"] for t in outcome(tmp_path / "reads")]
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize(
+    ("architecture", "arguments"),
+    [
+        ("test_vit", {"init_values": 0.5, "reg_tokens": 2}),
+        ("test_vit", {"global_pool": "avg", "qk_norm": True, "qkv_bias": False}),
+        ("test_vit", {"global_pool": "map"}),
+        ("test_vit", {"mlp_layer": timm.layers.SwiGLU}),
+        ("eva02_tiny_patch14_224", {}),
+    ],
+)
+def test_a_transformer_that_is_sped_up_computes_what_timm_does(architecture, arguments):
+    torch.manual_seed(0)
+    model = timm.create_model(architecture, img_size=112, depth=2, num_classes=0, **arguments).eval()
+    images = torch.randn(3, 3, 112, 112)
+    with torch.no_grad():
+        for parameter in model.parameters():  # fresh weights attend to every token alike
+            parameter += 0.2 * torch.randn_like(parameter)
+        expected = model(images)
+        speed_up(model)
+        torch.testing.assert_close(model(images), expected, atol=1e-4, rtol=1e-4)
