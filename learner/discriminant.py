@@ -31,6 +31,9 @@ class Moments:
         np.add.at(sums, labels, features)
         return cls(np.bincount(labels, minlength=classes).astype(np.float64), sums, features.T @ features)
 
+    def joined(self, part: "Moments") -> "Moments":
+        return Moments(self.counts + part.counts, self.sums + part.sums, self.products + part.products)
+
     def without(self, part: "Moments") -> "Moments":
         return Moments(self.counts - part.counts, self.sums - part.sums, self.products - part.products)
 

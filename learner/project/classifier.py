@@ -1,6 +1,7 @@
 """A project's classifier: the discriminant, with a calibrated confidence and a flag for the unfamiliar."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from .roster import Roster
 FOLDS = 5
 FALSE_ALARMS = 0.03
 RIVALS = 20  # the classes beyond these have no weight in an image's doubt
-ROWS_AT_ONCE = 4096
+ROWS_AT_ONCE = 1024
 TEMPERATURES = np.geomspace(0.25, 4096, 57)
 MOST_CALIBRATED, MOST_CALIBRATED_LOGITS = 5000, 2_000_000
 
@@ -47,7 +48,8 @@ def fit(features: Floats, roster: Roster, tuned: bool) -> tuple[Classifier, Verd
     labels, training, classes = roster.labels, ~roster.held_out, len(roster.classes)
     folds = np.full(len(labels), FOLDS)
     folds[np.flatnonzero(training)[np.argsort(labels[training], kind="stable")]] = np.arange(training.sum()) % FOLDS
-    moments = Moments.of(features[training], labels[training], classes)
+    by_fold = [Moments.of(features[folds == fold], labels[folds == fold], classes) for fold in range(FOLDS)]
+    moments = reduce(Moments.joined, by_fold)
 
     judged = ~training | (moments.counts[labels] > 1)  # each fold leaves it another image of its class
     fair = judged & ~training if tuned and not training.all() else judged
@@ -57,7 +59,7 @@ def fit(features: Floats, roster: Roster, tuned: bool) -> tuple[Classifier, Verd
     logits, distance, sample = np.empty(rivals.shape), np.empty(len(labels)), np.empty((len(calibrated), classes))
     for fold in np.unique(folds):
         rows = np.flatnonzero(folds == fold)
-        rest = moments if fold == FOLDS else moments.without(Moments.of(features[rows], labels[rows], classes))
+        rest = moments if fold == FOLDS else moments.without(by_fold[fold])
         fitted = _classifier(rest if rest.counts.any() else moments)
         for part in np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1):
             scores = features[part] @ fitted.weights.T + fitted.offsets
