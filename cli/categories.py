@@ -15,11 +15,7 @@ if TYPE_CHECKING:
 
 MOST_SHOWN = 10
 
-categories = App(
-    name="categories",
-    help="Learn categories that occur together, such as red and car, from a few views at a time.",
-    default_parameter=Parameter(negative=()),
-)
+categories = App(name="categories", default_parameter=Parameter(negative=()))
 
 
 @categories.command

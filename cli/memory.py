@@ -15,7 +15,7 @@ from ..memory import InputError
 
 WATCH_SECONDS = 2
 
-memory = App(name="memory", help="Work with a long-term memory store.", default_parameter=Parameter(negative=()))
+memory = App(name="memory", default_parameter=Parameter(negative=()))
 
 
 @memory.command

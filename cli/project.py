@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Device = Literal["auto", "cpu", "cuda"]
 Switch = Annotated[bool, Parameter(negative=())]
 
-project = App(name="project", help="Inspect, correct and export a project.", default_parameter=Parameter(negative=()))
+project = App(name="project", default_parameter=Parameter(negative=()))
 
 
 def teach(
@@ -39,8 +39,7 @@ def teach(
     device: Device = "auto",
     threads: int | None = None,
 ) -> None:
-    """Teach a project new classes, or more images of known ones. It needs none of the earlier folders.
-
+    """
     Parameters
     ----------
     project
@@ -93,8 +92,7 @@ def predict(
     device: Device = "auto",
     threads: int | None = None,
 ) -> None:
-    """Say what images show. The exit status is 2 if one could not be read.
-
+    """
     Parameters
     ----------
     project

@@ -98,8 +98,11 @@ def test_an_ambiguous_class_order_is_refused(tmp_path, text, cause):
         read_class_order(tmp_path / "order", ["cat", "Cat"])
 
 
-@pytest.mark.parametrize(("arguments", "absent"), [("--help", "torch"), ("run DATA --out out --in-process", "ray")])
+@pytest.mark.parametrize(
+    ("arguments", "absent"),
+    [("--help", "pydantic"), ("run --help", "torch"), ("run DATA --out out --in-process", "ray")],
+)
 def test_heavy_libraries_load_only_where_needed(data, tmp_path, arguments, absent):
     program = f"import sys, amu.cli.main; amu.cli.main.main(); assert {absent!r} not in sys.modules"
-    words = [word.replace("DATA", str(data)) for word in arguments.split()] + (flags() if "run" in arguments else [])
+    words = [word.replace("DATA", str(data)) for word in arguments.split()] + (flags() if "DATA" in arguments else [])
     assert subprocess.run([sys.executable, "-c", program, *words], cwd=tmp_path).returncode == 0
