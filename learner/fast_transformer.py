@@ -1,8 +1,8 @@
 """Faster layers for a frozen vision transformer, on a processor with native bfloat16."""
 
 import torch
-from timm.layers import Attention, Mlp
-from timm.models.vision_transformer import Block, VisionTransformer
+from timm.layers import Mlp
+from timm.models.vision_transformer import Attention, Block, VisionTransformer
 from torch import Tensor, nn
 
 
