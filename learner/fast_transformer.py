@@ -29,10 +29,11 @@ def speed_up(model: nn.Module) -> None:
     for block in model.blocks:
         if type(block) is not Block or type(block.attn) is not Attention or type(block.mlp) is not Mlp:
             return
-        block.attn.fused_attn = False  # on a CPU, two plain products take half the time
+        # On a CPU, two plain products take half the time.
+        block.attn.fused_attn = False  # type: ignore[misc]
         block.attn.k_norm.register_forward_hook(_less_the_first)
         for name, layer in list(block.named_modules()):
             if type(layer) is nn.Linear:
                 block.set_submodule(name, PackedLinear(layer))
     if model.global_pool == "token":  # nothing reads the last block's other tokens, so they skip its perceptron
-        model.blocks[-1].norm2.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
+        model.blocks[-1].get_submodule("norm2").register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
