@@ -91,15 +91,20 @@ def speed(photos: Path, out: Path) -> None:
         print(f"Adding 50 photos to {classes} classes: {_spread([amu('teach', at, out / 'fifty') for at in copies])} s")
         print(f"  One prediction: {_spread([amu('predict', at, everything[0]) for at in copies])} s")
     (recognizer := Recognizer(out / "of-10")).predict(everything[0])
-    plain, ours = [], []
+    plain, ours, plain_whole, whole = [], [], [], []
     for _ in range(TURNS):
+        started = time.perf_counter()
         seconds = float(subprocess.check_output([sys.executable, "-c", PLAIN_LOOP, photos / "test"]))
+        plain_whole.append(time.perf_counter() - started)
+        whole.append(amu("predict", out / "of-10", photos / "test"))
         started = time.perf_counter()
         count = len(recognizer.predict(photos / "test"))
         ours.append(count / (time.perf_counter() - started))
         plain.append(count / seconds)
     print(f"A folder: plain {_spread(plain)}, AMU {_spread(ours)} images a second")
     print(f"  Ratio: {median(ours) / median(plain):.2f}")
+    print(f"As whole programs: plain {_spread(plain_whole)} s, AMU {_spread(whole)} s")
+    print(f"  Ratio: {median(plain_whole) / median(whole):.2f}")
 
 
 def _spread(values: list[float]) -> str:

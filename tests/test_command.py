@@ -100,7 +100,7 @@ def test_an_ambiguous_class_order_is_refused(tmp_path, text, cause):
 
 @pytest.mark.parametrize(
     ("arguments", "absent"),
-    [("--help", "pydantic"), ("run --help", "torch"), ("run DATA --out out --in-process", "ray")],
+    [("--help", "torch"), ("--help", "pydantic"), ("run --help", "torch"), ("run DATA --out out --in-process", "ray")],
 )
 def test_heavy_libraries_load_only_where_needed(data, tmp_path, arguments, absent):
     program = f"import sys, amu.cli.main; amu.cli.main.main(); assert {absent!r} not in sys.modules"
