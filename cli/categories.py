@@ -9,6 +9,7 @@ from cyclopts import App, Parameter
 
 from ..learner.catalogue import CATEGORY_LEARNERS
 from ..memory import InputError
+from .failure import printable, warn
 
 if TYPE_CHECKING:
     from ..learner.categories.teaching import Pupil
@@ -109,10 +110,10 @@ def teach(
     if lesson.note:
         print(lesson.note)
     if new := [name for name in lesson.categories if name not in known]:
-        print("New categories:", ", ".join(new))
+        print("New categories:", printable(", ".join(new)))
     answers = pupil.answers(vectors)
     for name, answer in list(zip(lesson.names, answers, strict=True))[:MOST_SHOWN]:
-        print(f"{name}: {_in_words(answer)}")
+        print(printable(f"{name}: {_in_words(answer)}"))
     given = [
         (a[c], label)
         for a, row in zip(answers, lesson.labels, strict=True)
@@ -156,19 +157,18 @@ def predict(
     pupil = Pupil(model, features, backbone)
     answers, unreadable = pupil.look_at(_files(views))
     for file, reason in unreadable.items():
-        print(f"amu: skipped {file}: {reason}", file=sys.stderr)
+        warn(f"skipped {file}: {reason}")
     if json:
         print(json_text.dumps([{"path": file, "confidence": answer} for file, answer in answers.items()], indent=1))
     else:
-        print(
-            *(f"{file}: {_in_words(answer)}" for file, answer in answers.items()), *_reasons(pupil) * explain, sep="\n"
-        )
+        lines = [f"{file}: {_in_words(answer)}" for file, answer in answers.items()]
+        print(*map(printable, lines + (_reasons(pupil) if explain else [])), sep="\n")
     if unreadable:
         sys.exit(2)
 
 
 def _files(paths: tuple[Path, ...]) -> list[str]:
-    from ..memory.sources.folders import images_in
+    from ..memory.sources.tree import images_in
 
     if not (files := [file for path in paths for file in (images_in(path) if path.is_dir() else [str(path)])]):
         raise InputError("give some images, or a folder that has some")

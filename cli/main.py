@@ -1,8 +1,10 @@
 """The entry point. A command's module loads only when it is called, so that help is quick."""
 
+import errno
 import os
 import signal
 import sys
+import warnings
 
 from cyclopts import App, CycloptsError
 
@@ -22,6 +24,17 @@ COMMANDS = {
     "categories:categories": "Learn categories that occur together, such as red and car, from a few views at a time.",
 }
 RESUMABLE = ("run ", "sweep ", "demo ", "teach ", "memory ingest ", "memory forget ", "project forget ")
+# A repeat can succeed after these. None stands for our own errors, such as that of a full disk.
+PASSING_ERRORS = (
+    None,
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EIO,
+    errno.ENOMEM,
+    errno.EAGAIN,
+    errno.ETIMEDOUT,
+    errno.ESTALE,
+)
 
 app = App(
     name="amu",
@@ -35,6 +48,7 @@ for command, summary in COMMANDS.items():
 
 def main() -> None:
     collect_seldom()
+    warnings.filterwarnings("ignore", module="PIL")  # of large photos and odd EXIF, which are read all the same
     # A scheduler's request to stop, or a closed terminal, gets the same clean-up as Ctrl-C.
     for stop in signal.SIGTERM, signal.SIGHUP:
         if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
@@ -57,12 +71,14 @@ def main() -> None:
         fail(str(error), 2)
     except AccessDenied as error:
         fail(str(error), 1)
-    except (PermissionError, NotADirectoryError, FileNotFoundError, FileExistsError) as error:
+    except (PermissionError, NotADirectoryError, IsADirectoryError, FileNotFoundError, FileExistsError) as error:
         fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 2)
     except BrokenPipeError:  # as into `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except OSError as error:
-        fail(f"{error}.{advice}", 1)
+        fail(f"{str(error).rstrip('.')}.{advice if error.errno in PASSING_ERRORS else ''}".replace("?.", "?"), 1)
+    except MemoryError:
+        fail("there is not enough memory: close other programs, or use fewer or smaller images", 1)
     except KeyboardInterrupt:
         fail(f"stopped.{advice}", 130)

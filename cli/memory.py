@@ -12,6 +12,8 @@ from cyclopts import App, Parameter
 
 from .. import memory as long_term
 from ..memory import InputError
+from ..memory.stats import read_stats
+from .options import Exclude
 
 WATCH_SECONDS = 2
 
@@ -19,7 +21,7 @@ memory = App(name="memory", default_parameter=Parameter(negative=()))
 
 
 @memory.command
-def ingest(store: Path, source: str, /) -> None:
+def ingest(store: Path, source: str, /, *, exclude: Exclude = ()) -> None:
     """Copy images into a store that many runs can share. Images that it already holds are not added again.
 
     Parameters
@@ -27,12 +29,12 @@ def ingest(store: Path, source: str, /) -> None:
     store
         The store's folder, made if need be.
     source
-        A folder of class folders (with or without train/ and test/), a CSV list with the columns image and label
+        A folder or zip of class folders (with or without train/ and test/), a CSV list with the columns image and label
         (and, if you wish, split and group), or `digits`, `cifar10` or `cifar100`.
     """
     from .terminal import Terminal
 
-    opened = long_term.open_source(source, apart_from=store)
+    opened = long_term.open_source(source, apart_from=store, exclude=exclude)
     with Terminal() as display:
         display.ingesting(len(opened))
         display.ingested(long_term.ingest(store, opened, display.advance), store)
@@ -159,7 +161,8 @@ def forget(
     classes
         Names of classes.
     images
-        Image files, or the paths that they had within their source. Every copy goes, whatever its class.
+        Image files or, where no such file exists, the paths that they had within their source.
+        Every copy goes, whatever its class.
     """
     if not classes and not images:
         raise InputError("say what to forget, with --class NAME or --image FILE")
@@ -176,7 +179,5 @@ def _readings(store: Path, address: str | None) -> Iterator[dict[str, Any]]:
                 yield server.stats()
                 time.sleep(WATCH_SECONDS)
     while True:
-        with long_term.Memory(store) as opened:  # closed in between, so as not to keep `forget` out
-            reading = opened.stats()
-        yield reading
+        yield read_stats(store)  # closed in between, so as not to keep `forget` out
         time.sleep(WATCH_SECONDS)

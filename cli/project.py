@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import App, Parameter
 
 from ..memory import InputError
+from ..memory.allocator import keep_freed_memory
+from .failure import warn
+from .options import Exclude
 
 if TYPE_CHECKING:
     from ..learner import Recognizer
@@ -28,8 +31,10 @@ def teach(
     /,
     *,
     label: str | None = None,
+    exclude: Exclude = (),
     backbone: str | None = None,
     image_size: int | None = None,
+    framing: Literal["whole", "crop"] | None = None,
     fine_tune: Switch = False,
     epochs: int | None = None,
     learning_rate: float | None = None,
@@ -45,13 +50,16 @@ def teach(
     project
         The project's folder, made if need be.
     folder
-        A folder of class folders, the folder of one class, or a CSV list with the columns image and label.
+        A folder or zip of class folders, the folder of one class, or a CSV list with the columns image and label.
     label
         All of FOLDER, or the one image given in its place, is of this class.
     backbone
         A pretrained timm model, or its folder. Default: the project's own, and at first DINOv2-small.
     image_size
-        Side in pixels that images are scaled and cropped to. Default: the project's own, and at first 224.
+        Side in pixels that images are scaled to. Default: the project's own, and at first 224.
+    framing
+        `whole` squeezes all of an image into that square, and `crop` keeps its centre. Default: the project's own, and
+        at first whole.
     fine_tune
         Train the backbone too, check what it forgets, and repair that. The next five settings are for this.
     epochs
@@ -76,6 +84,8 @@ def teach(
         "threshold": threshold,
         "augment": augment,
         "seed": seed,
+        "framing": framing,
+        "exclude": exclude,
     }
     with _opened(project, device=device, threads=threads) as (recognizer, display):
         display.changed(recognizer.teach(folder if label is None else {label: folder}, **settings), project)
@@ -106,7 +116,7 @@ def predict(
     csv
         Print CSV.
     float32
-        Compute in float32, as the ONNX export does, also where bfloat16 is faster.
+        Give the answers of the ONNX export: compute in float32, on fully decoded photos. This is slower.
     device
         `auto` takes CUDA if there is one.
     threads
@@ -117,21 +127,22 @@ def predict(
     if json and csv:
         raise InputError("give --json or --csv, not both")
     with _opened(project, device=device, threads=threads, float32=float32) as (recognizer, _):
-        predictions = recognizer.predict(paths, top)
+        predictions, classes = recognizer.predict(paths, top), recognizer.status().classes
     if not predictions:
         raise InputError("give some images, or a folder that has some")
     if json:
         print(json_text.dumps([asdict(prediction) for prediction in predictions], indent=1))
     else:
-        print_predictions(predictions, csv)
+        print_predictions(predictions, csv, has_rivals=len(classes) > 1)
     if failed := [prediction for prediction in predictions if prediction.error]:
-        print(*(f"amu: skipped {each.path}: {each.error}" for each in failed), sep="\n", file=sys.stderr)
+        for each in failed:
+            warn(f"skipped {each.path}: {each.error}")
         sys.exit(2)
 
 
 @project.command
 def status(project: Path, /, *, json: bool = False) -> None:
-    """Show how each class does on the hold-out, and what can be undone.
+    """Show the estimated accuracy, how each class does, and what can be undone.
 
     Parameters
     ----------
@@ -148,7 +159,9 @@ def status(project: Path, /, *, json: bool = False) -> None:
 
 
 @project.command
-def evaluate(project: Path, folder: str, /, *, json: bool = False, device: Device = "auto") -> None:
+def evaluate(
+    project: Path, folder: str, /, *, exclude: Exclude = (), json: bool = False, device: Device = "auto"
+) -> None:
     """Score a project on labelled images, without learning from them.
 
     Parameters
@@ -163,7 +176,7 @@ def evaluate(project: Path, folder: str, /, *, json: bool = False, device: Devic
         `auto` takes CUDA if there is one.
     """
     with _opened(project, device=device) as (recognizer, display):
-        standing = recognizer.evaluate(folder)
+        standing = recognizer.evaluate(folder, exclude=exclude)
         if not json:
             return display.evaluated(standing)
     print(standing.model_dump_json(indent=1))
@@ -171,7 +184,7 @@ def evaluate(project: Path, folder: str, /, *, json: bool = False, device: Devic
 
 @project.command
 def export(project: Path, file: Path, /) -> None:
-    """Write the model as one ONNX file, with its normalisation and labels.
+    """Write the model as one ONNX file, with its resizing, normalisation and labels.
 
     Parameters
     ----------
@@ -245,7 +258,7 @@ def forget(
     classes
         Names of classes.
     images
-        Image files, or the names or ids that the report shows.
+        Image files or, where no such file exists, the names or ids that the report shows.
     """
     with _opened(project) as (recognizer, display):
         display.changed(recognizer.forget(classes, images), project)
@@ -256,5 +269,6 @@ def _opened(project: Path, **options: Any) -> Iterator[tuple["Recognizer", "Proj
     from ..learner import Recognizer
     from .project_display import ProjectDisplay
 
+    keep_freed_memory()
     with ProjectDisplay() as display:
         yield Recognizer(project, observer=display, **options), display

@@ -8,6 +8,7 @@ from typing import Any
 from ..evaluation.standing import ClassStanding, Standing
 from ..learner.project.folder import Version
 from ..learner.project.predictor import Prediction
+from .failure import printable
 from .terminal import Terminal
 
 MOST_LISTED = 30
@@ -19,7 +20,8 @@ class ProjectDisplay(Terminal):
         """Of many classes, the new ones and the worst."""
         self._say(*standing.notes)
         listed = sorted(standing.worst_first(), key=lambda pair: not pair[1].new)[:MOST_LISTED]
-        self._classes(standing, listed, "held-out images")
+        self._estimate(standing)
+        self._classes(listed)
         if rest := len(standing.classes) - len(listed):
             self._say(f"  and {rest:,} more, which 'amu project status' lists")
         worse = sorted((pair for pair in standing.classes.items() if pair[1].change < 0), key=lambda p: p[1].change)
@@ -27,36 +29,57 @@ class ProjectDisplay(Terminal):
             self._say(f"{name!r} got worse: {-entry.change} fewer recognised, and {_taken_for(entry)}.")
         if len(worse) > MOST_LISTED:
             self._say(f"Another {len(worse) - MOST_LISTED:,} classes got worse.")
-        if not worse and not all(entry.new for entry in standing.classes.values()):
+        if not worse and any(entry.scored and not entry.new for entry in standing.classes.values()):
             self._say("No class got worse.")
         if standing.suspects:
             self._say(f"Images that are probably mislabelled: {standing.suspects:,}. The report shows them.")
+        self._undone(standing)
         self._say(f"Report: {project / 'report.html'}")
 
     def status(self, standing: Standing, history: list[Version]) -> None:
         if history:
             last = history[-1]
             self._say(f"Backbone: {last.source} at {last.image_size} px, {'fine-tuned' if last.tuned else 'frozen'}.")
+            if last.framing == "crop":
+                self._say("It sees only the centre of each image. To change that, teach with --framing whole.")
             self._say(f"Last change: the {last.change} of {last.date}.")
-        self._classes(standing, standing.worst_first(), "held-out images")
+        self._estimate(standing)
+        self._classes(standing.worst_first())
+        self._undone(standing)
 
     def evaluated(self, standing: Standing) -> None:
-        self._classes(standing, standing.worst_first(), "images")
+        score = f"{standing.recognised:,} of {standing.scored:,} images are recognised: {_accuracy(standing)}"
+        self._say(f"Classes: {len(standing.classes):,}. {score}." if standing.scored else "No image can be scored.")
+        self._classes(standing.worst_first())
         self._say(*standing.notes)
 
-    def _classes(self, standing: Standing, listed: list[tuple[str, ClassStanding]], images: str) -> None:
-        score = (
-            f"{standing.recognised:,} of {standing.scored:,} {images} are recognised ({standing.accuracy or 0:.1f}%)"
-        )
-        self._say(f"Classes: {len(standing.classes):,}. {score if standing.scored else 'No image can be scored'}.")
-        width = max((len(name) for name, _ in listed), default=0)
+    def _estimate(self, standing: Standing) -> None:
+        expected = f" Expected accuracy on new images: {_accuracy(standing)}." if standing.scored else ""
+        self._say(f"Classes: {len(standing.classes):,}.{expected}")
+        if standing.classes:
+            self._say(standing.basis())
+
+    def _classes(self, listed: list[tuple[str, ClassStanding]]) -> None:
+        width = max((len(printable(name)) for name, _ in listed), default=0)
         for name, entry in listed:
-            words = [
-                f"{entry.recognised:>3} of {entry.scored} recognised" if entry.scored else "  too few to hold one out"
-            ]
-            words += [_taken_for(entry)] * bool(entry.taken_for)
-            words += [f"learned from {entry.taught:,}"] * bool(entry.taught)
-            self._say(f"  {name:{width}} {'new' if entry.new else '':3} {'; '.join(words)}")
+            words = [f"{entry.recognised:>3} of {entry.scored} recognised" if entry.scored else "    not scored"]
+            if entry.recall is not None:
+                precision = "" if entry.precision is None else f", precision {entry.precision:.0%}"
+                words.append(f"recall {entry.recall:.0%}{precision}")
+            if entry.taken_for:
+                words.append(_taken_for(entry))
+            if entry.taught:
+                words.append(f"learned from {entry.taught:,}")
+            self._say(f"  {printable(name):{width}} {'new' if entry.new else '':3} {'; '.join(words)}")
+
+    def _undone(self, standing: Standing) -> None:
+        if standing.undone:
+            self._say(f"Undone images that are kept for 'redo', until the next teach or rename: {standing.undone:,}.")
+
+
+def _accuracy(standing: Standing) -> str:
+    interval = " (95% interval: {:.0f} to {:.0f})".format(*standing.interval) if standing.interval else ""
+    return f"{standing.accuracy or 0:.1f}%{interval}"
 
 
 def _taken_for(entry: ClassStanding) -> str:
@@ -64,7 +87,7 @@ def _taken_for(entry: ClassStanding) -> str:
     return f"taken for {rivals}{' and others' * (len(entry.taken_for) > MOST_RIVALS)}"
 
 
-def print_predictions(predictions: list[Prediction], csv: bool) -> None:
+def print_predictions(predictions: list[Prediction], csv: bool, has_rivals: bool) -> None:
     if csv:
         from ..evaluation.pages import as_csv
 
@@ -76,7 +99,8 @@ def print_predictions(predictions: list[Prediction], csv: bool) -> None:
     for each in read:
         others = ", ".join(f"{label} {share:.0%}" for label, share in _runners_up(each) if share >= 0.005)
         remarks = ["unlike anything taught"] * bool(each.unfamiliar) + [f"then {others}"] * bool(others)
-        print(f"{each.path:{paths}}  {each.label:{labels}}  {each.confidence:4.0%}  {'; '.join(remarks)}".rstrip())
+        confidence = f"{each.confidence:4.0%}" if has_rivals else "(the only class)"
+        print(printable(f"{each.path:{paths}}  {each.label:{labels}}  {confidence}  {'; '.join(remarks)}").rstrip())
 
 
 def _runners_up(prediction: Prediction) -> Iterable[tuple[str, float]]:

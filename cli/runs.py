@@ -10,6 +10,7 @@ from ..learner.settings import Settings
 from ..memory import InputError
 from ..memory.errors import name_some
 from .failure import fail
+from .options import Exclude
 
 # A working memory this small makes even digits get forgotten.
 DEMO = {"tasks": 5, "exemplars": 4, "epochs": 6, "batch_size": 32, "augment": "crop"}
@@ -36,13 +37,14 @@ def run(
     out: Path,
     config: Path | None = None,
     fresh: bool = False,
+    exclude: Exclude = (),
     settings: Annotated[Settings | None, Parameter(name="*", group="Settings")] = None,
 ) -> None:
     """
     Parameters
     ----------
     data
-        A store, or a source as for `amu memory ingest`: class folders, a CSV list, or a dataset's name.
+        A store, or a source as for `amu memory ingest`: class folders, a zip, a CSV list, or a dataset's name.
     out
         Folder for the checkpoints, results.json and report.html.
     config
@@ -53,7 +55,7 @@ def run(
     chosen, grid = _chosen(config, settings)
     if grid:
         raise InputError(f"{config} has a grid: give it to 'amu sweep', or fix {name_some(grid)} with flags")
-    _run(data, out, chosen, fresh)
+    _run(data, out, chosen, fresh, exclude)
 
 
 def sweep(
@@ -64,6 +66,7 @@ def sweep(
     grid: Annotated[tuple[str, ...], Parameter(negative=())] = (),
     config: Path | None = None,
     fresh: bool = False,
+    exclude: Exclude = (),
     per_gpu: int = 1,
     settings: Annotated[Settings | None, Parameter(name="*", group="Settings")] = None,
 ) -> None:
@@ -89,7 +92,14 @@ def sweep(
     chosen, from_file = _chosen(config, settings)
     with SweepDisplay() as display:
         comparison = sweep(
-            data, out, from_file | parse_grid(grid), chosen, fresh=fresh, per_gpu=per_gpu, observer=display
+            data,
+            out,
+            from_file | parse_grid(grid),
+            chosen,
+            fresh=fresh,
+            exclude=exclude,
+            per_gpu=per_gpu,
+            observer=display,
         )
         display.compared(comparison, out)
     if display.failures:
@@ -117,9 +127,9 @@ def _chosen(config: Path | None, flags: Settings | None) -> tuple[Settings, Grid
     return settings.overridden_by(flags), {key: values for key, values in grid.items() if key not in given}
 
 
-def _run(data: str, out: Path, settings: Settings, fresh: bool) -> None:
+def _run(data: str, out: Path, settings: Settings, fresh: bool, exclude: Exclude = ()) -> None:
     from ..cluster import run
     from .display import Display
 
     with Display() as display:
-        display.finished(run(data, out, settings, fresh=fresh, observer=display), out)
+        display.finished(run(data, out, settings, fresh=fresh, exclude=exclude, observer=display), out)

@@ -9,6 +9,8 @@ from rich.filesize import decimal
 from rich.live import Live
 from rich.table import Table
 
+from .failure import printable
+
 MOST_ROWS = 200
 WATCHED_ROWS = 8
 
@@ -38,7 +40,7 @@ def _tables(stats: dict[str, Any], most: int) -> Group:
     by_class = _table(
         ["Class", "Train", "Test", "Size", "Shard", "Accesses", "Samples read"],
         [
-            [n, c["train"], c["test"], decimal(c["bytes"]), c["shard"], c["accesses"], c["samples_read"]]
+            [printable(n), c["train"], c["test"], decimal(c["bytes"]), c["shard"], c["accesses"], c["samples_read"]]
             for n, c in classes
         ],
         most,
@@ -56,7 +58,7 @@ def _tables(stats: dict[str, Any], most: int) -> Group:
         ["Run", "Task", *(key.replace("_", " ").capitalize() for key in totals), "Draw, ms"],
         [
             [
-                run["label"],
+                printable(run["label"]),
                 f"{run['task']}/{run['tasks']}",
                 *map(run.get, totals),
                 (run["draw_ms"] or {}).get("p50", ""),

@@ -9,6 +9,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from ..learner.progress import Observer
 from ..memory import IngestReport
+from .failure import printable
 
 
 class Terminal(Observer):
@@ -56,4 +57,4 @@ class Terminal(Observer):
         self._progress.advance(self._bar, images)
 
     def _say(self, *lines: str) -> None:
-        self._console.print(*lines, sep="\n")
+        self._console.print(*map(printable, lines), sep="\n")

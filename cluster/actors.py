@@ -20,8 +20,8 @@ from ..learner.loop import Assignment
 from ..learner.plan import Plan
 from ..memory import InputError, Memory
 from ..memory.allocator import collect_seldom, keep_freed_memory
+from ..memory.decoding import Pixels
 from ..memory.ledger import Spent
-from ..memory.records import Pixels
 from .calls import Remote
 from .metrics import Metrics
 from .private_ray import restore_home

@@ -1,12 +1,12 @@
 """One run, from the user's data to its results."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from ..evaluation import Results
-from ..learner.data import Data
+from ..learner.data import Data, require_no_exclusion
 from ..learner.folder import RunFolder
 from ..learner.loop import Workers, learn_tasks, take_stock
 from ..learner.preparation import prepare
@@ -26,13 +26,14 @@ def run(
     settings: Settings | None = None,
     *,
     fresh: bool = False,
+    exclude: Sequence[str] = (),
     observer: Observer | None = None,
 ) -> Results:
     """Learn `data` task by task, or resume doing so, with checkpoints, results and report in `out`."""
     observer = observer or Observer()
     data, out, settings = situated(data, out, settings or Settings.checked({}), observer.notice)
     folder = RunFolder(out)
-    with opened(data, out, settings, observer) as (found, nodes), folder.locked():
+    with opened(data, out, settings, exclude, observer) as (found, nodes), folder.locked():
         job = prepare(found, folder, settings, cores_of_any(nodes), fresh, observer)
         results = take_stock(job, observer)
         if not results.complete:
@@ -49,10 +50,12 @@ def places_for(settings: Settings, nodes: list[Node], threads: int, runs: int = 
 
 
 @contextmanager
-def opened(data: Path | str, out: Path, settings: Settings, observer: Observer) -> Iterator[tuple[Data, list[Node]]]:
+def opened(
+    data: Path | str, out: Path, settings: Settings, exclude: Sequence[str], observer: Observer
+) -> Iterator[tuple[Data, list[Node]]]:
     """The data, from its server if the cluster has one, and the nodes that could take a learner."""
     if not settings.address:
-        yield Data.open(data, out, observer), [this_machine()]
+        yield Data.open(data, out, observer, exclude), [this_machine()]
         return
     with joined(Path(data), settings.address):
         from .calls import Remote
@@ -60,7 +63,11 @@ def opened(data: Path | str, out: Path, settings: Settings, observer: Observer) 
         from .server import find_server
 
         server = None if data in NAMED else find_server(Path(data))
-        found = Data.of_store(Path(data), Remote(server).classes()) if server else Data.open(data, out, observer)
+        if server:
+            require_no_exclusion(data, exclude)
+            found = Data.of_store(Path(data), Remote(server).classes())
+        else:
+            found = Data.open(data, out, observer, exclude)
         yield found, await_nodes(places_for(settings, nodes_with({}), settings.threads or 1).demand(), observer.notice)
 
 

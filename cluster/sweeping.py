@@ -2,7 +2,7 @@
 
 import threading
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
@@ -37,6 +37,7 @@ def sweep(
     settings: Settings | None = None,
     *,
     fresh: bool = False,
+    exclude: Sequence[str] = (),
     per_gpu: int = 1,
     observer: SweepObserver | None = None,
 ) -> Comparison:
@@ -47,7 +48,7 @@ def sweep(
         raise InputError("--per-gpu must be 1 or more")
     axes = as_grid(grid)
     points, folder = expand(settings, axes), SweepFolder(out)
-    with opened(data, out, settings, observer) as (found, nodes), folder.locked():
+    with opened(data, out, settings, exclude, observer) as (found, nodes), folder.locked():
         places = partial(places_for, settings, nodes, per_gpu=per_gpu)
         threads = places(1, runs=1 if settings.in_process else len(points)).default_threads(nodes)
         prepared = prepare_sweep(found, folder, points, list(axes), cores_of_any(nodes), threads, fresh, observer)

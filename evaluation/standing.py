@@ -1,33 +1,58 @@
-"""How well each class is recognised, in counts."""
+"""How well each class is recognised, and how far the accuracy can be trusted."""
 
 from collections import Counter
 from collections.abc import Sequence
+from math import sqrt
+from typing import Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, computed_field
 
 from .metrics import Labels
 
+NORMAL_95 = 1.96
+
 
 class ClassStanding(BaseModel):
-    """`change` is how many more of the same held-out images are recognised than before the last change."""
+    """`mistaken` counts other classes' images that were taken for this one.
+
+    `change` is how many more of the same images are recognised than before the last change.
+    """
 
     taught: int = 0
     scored: int = 0
     recognised: int = 0
+    mistaken: int = 0
     taken_for: dict[str, int] = {}
     change: int = 0
     new: bool = False
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
-    def recall(self) -> float:
-        return self.recognised / self.scored if self.scored else 1.0
+    def recall(self) -> float | None:
+        return self.recognised / self.scored if self.scored else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def precision(self) -> float | None:
+        named = self.recognised + self.mistaken
+        return self.recognised / named if named and self.scored else None
 
 
 class Standing(BaseModel):
-    """`suspects` counts the images that are probably mislabelled."""
+    """`interval` has 95% confidence limits of the accuracy, in percent. `groups` is how many independent groups the
+    scored images form, and `held_out` how many of them the classifier doesn't learn from.
+
+    `suspects` counts the images that are probably mislabelled, and `undone` those that are kept only for a redo.
+    """
 
     classes: dict[str, ClassStanding] = {}
+    interval: tuple[float, float] | None = None
+    groups: int = 0
+    held_out: int = 0
     suspects: int = 0
+    undone: int = 0
     notes: list[str] = []
 
     @property
@@ -44,10 +69,33 @@ class Standing(BaseModel):
         return 100 * self.recognised / self.scored if self.scored else None
 
     def worst_first(self) -> list[tuple[str, ClassStanding]]:
-        return sorted(self.classes.items(), key=lambda pair: pair[1].recall)
+        return sorted(self.classes.items(), key=lambda pair: pair[1].recall if pair[1].recall is not None else 2)
+
+    def with_mistakes_counted(self) -> Self:
+        """Fills in each class's `mistaken` from what the others were taken for."""
+        mistaken = Counter[str]()
+        for entry in self.classes.values():
+            mistaken.update(entry.taken_for)
+        for name, entry in self.classes.items():
+            entry.mistaken = mistaken[name]
+        return self
+
+    def basis(self) -> str:
+        """In a sentence, what a project's accuracy was measured on, or why it has none."""
+        if len(self.classes) == 1:
+            return "One class can't be told from anything, so there is no accuracy yet: teach another."
+        if not self.scored:
+            return "There is no accuracy yet: that takes two or more unlike images of a class."
+        if not self.interval:
+            return "That is on held-out images, and repeated shots may flatter it: the next change estimates it anew."
+        parts = {"held out": self.held_out, "cross-validated": self.scored - self.held_out}
+        how = " and ".join(f"{count:,} {name}" for name, count in parts.items() if count)
+        repeats = f" Repeated shots of one thing are judged together, in {self.groups:,} groups."
+        return f"Images scored: {how}.{repeats if self.groups < self.scored else ''}"
 
 
-def tally(classes: Sequence[str], labels: Labels, predicted: Labels) -> Standing:
+def tally(classes: Sequence[str], labels: Labels, predicted: Labels, groups: NDArray[np.int64]) -> Standing:
+    """The standing of some scored images. Those with equal `groups` are not independent of each other."""
     entries = [ClassStanding() for _ in classes]
     for (label, taken_for), count in Counter(zip(labels.tolist(), predicted.tolist(), strict=True)).most_common():
         entries[label].scored += count
@@ -55,4 +103,20 @@ def tally(classes: Sequence[str], labels: Labels, predicted: Labels) -> Standing
             entries[label].recognised = count
         else:
             entries[label].taken_for[classes[taken_for]] = count
-    return Standing(classes=dict(zip(classes, entries, strict=True)))
+    return Standing(
+        classes=dict(zip(classes, entries, strict=True)),
+        interval=accuracy_interval(labels == predicted, groups) if len(labels) else None,
+        groups=len(np.unique(groups)),
+    ).with_mistakes_counted()
+
+
+def accuracy_interval(right: NDArray[np.bool_], groups: NDArray[np.int64]) -> tuple[float, float]:
+    """Wilson's 95% interval in percent, for as many independent images as would vary as much as these groups do."""
+    _, numbers, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    share, total = float(right.mean()), len(right)
+    variance = ((np.bincount(numbers, right) - share * sizes) ** 2).sum() / total**2
+    # Where nothing varies, nothing shows how alike a group's images fare, so they count as one.
+    count = min(share * (1 - share) / variance, total) if variance > 1e-12 else total**2 / (sizes**2).sum()
+    pull = NORMAL_95**2 / count
+    centre, half = share + pull / 2, sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return max(0.0, 100 * (centre - half) / (1 + pull)), min(100.0, 100 * (centre + half) / (1 + pull))

@@ -1,7 +1,6 @@
 """A task's outcome as safetensors bytes: weights, class means, the exemplars' ids and the task's record."""
 
 import hashlib
-import json
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..evaluation import TaskRecord
+from ..memory.files import safetensors_metadata
 from ..memory.records import Ids
 from .discriminant import Moments
 from .folder import checkpoint_metadata
@@ -50,10 +50,7 @@ class Checkpoint:
     def from_bytes(cls, content: bytes, backbone: MakeBackbone) -> Self:
         tensors = safetensors.torch.load(content)
         exemplars = tensors["exemplar_ids"].split(tensors["exemplar_counts"].tolist())
-        header = json.loads(
-            content[8 : 8 + int.from_bytes(content[:8], "little")]
-        )  # the library reads it from files only
-        record = TaskRecord.model_validate_json(header["__metadata__"]["record"])
+        record = TaskRecord.model_validate_json(safetensors_metadata(content)["record"])
         moments = {name: tensor.numpy() for name, tensor in _under(MOMENTS, tensors).items()}
         return cls(
             _network(tensors, backbone),

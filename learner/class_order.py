@@ -18,6 +18,10 @@ def divide_into_tasks(classes: Collection[str], settings: Settings) -> list[list
     """Tasks of equal size, but for a first task of its own. Where classes don't divide evenly, early ones get more."""
     if not classes:
         raise InputError("the store has no images: add some with 'amu memory ingest'")
+    if len(classes) == 1:
+        raise InputError(
+            f"the data has one class, {name_some(classes)}, which can't be told from anything: add another"
+        )
     if settings.tasks > len(classes):
         raise InputError(
             f"{settings.tasks} tasks need at least as many classes, and the data has {len(classes)}: "

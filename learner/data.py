@@ -1,16 +1,17 @@
 """A job's data: a store that jobs share, or a source that the job copies into a store of its own."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..memory import ClassIndex, Source, Store, ingest, open_source
+from ..memory import ClassIndex, InputError, Source, Store, ingest, open_source
 from ..memory.errors import name_some
 from ..memory.files import write_json
 from ..memory.sources import NAMED
+from ..memory.store import move_store
 from .out_folder import Origin, OutFolder, read_model
 from .progress import Observer
 
@@ -33,10 +34,11 @@ class Data:
     stored: dict[str, ClassIndex] | None = None
 
     @classmethod
-    def open(cls, data: Path | str, out: Path, observer: Observer) -> "Data":
+    def open(cls, data: Path | str, out: Path, observer: Observer, exclude: Sequence[str] = ()) -> "Data":
         if data not in NAMED and Store.exists(data):
+            require_no_exclusion(data, exclude)
             return cls.of_store(Path(data), _classes(Path(data)))
-        source = open_source(data, apart_from=out)
+        source = open_source(data, apart_from=out, exclude=exclude)
         observer.begin(f"Checking {len(source):,} files", len(source))
         return cls(Path(data).resolve().name, source, source.fingerprints(observer.advance))
 
@@ -49,7 +51,10 @@ class Data:
     def is_source(self) -> bool:
         return isinstance(self.location, Source)
 
-    def difference(self, earlier: Origin) -> str:
+    def difference(self, earlier: Origin, own_store: Path) -> str:
+        """How this differs from a job's data. The store that the job made can stand in for its source."""
+        if earlier.own_store and self.location == own_store.resolve():
+            return ""  # the ledger knows if that has changed
         if self.is_source != earlier.own_store:
             return f"its data was a {'source, not a store' if earlier.own_store else 'store, not a source'}"
         before, now = earlier.data, self.fingerprints
@@ -72,7 +77,7 @@ class Data:
             else:
                 notes = self._ingested(self.location, folder.incoming_store, observer).notes
                 yield Stock(own, _classes(folder.incoming_store), notes, keep_store=False)
-                folder.incoming_store.rename(own)
+                move_store(folder.incoming_store, folder.store)
         finally:
             if folder.manifest.exists():
                 shutil.rmtree(folder.incoming_store, ignore_errors=True)
@@ -91,6 +96,11 @@ class Data:
             raise
         write_json(record, origin.model_dump())
         return origin
+
+
+def require_no_exclusion(store: Path | str, exclude: Sequence[str]) -> None:
+    if exclude:
+        raise InputError(f"{store} is a store, which is used whole: give --exclude to 'amu memory ingest'")
 
 
 def _classes(store: Path) -> dict[str, ClassIndex]:

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from ..evaluation import RecallCheck, Score, check_recall, score
 from ..evaluation.metrics import Labels
 from ..memory import Memory, Samples
-from ..memory.records import Pixels
+from ..memory.decoding import Pixels
 from .checkpoint import Checkpoint, load_snapshot
 from .hardware import Hardware
 from .network import Frozen, nearest_mean, top_class
@@ -38,7 +38,7 @@ class Evaluator:
             for samples in self._scoring_images(classes, scoring_key):
                 counts.append(len(samples))
                 if samples:
-                    yield samples.pixels(self._plan.image_size, self._plan.threads)
+                    yield samples.pixels(self._plan.image_size, self._plan.threads, self._plan.framing)
 
         features = torch.cat([*model.features_of_each(decoded(), self._plan.flip_average)])
         predictions = {"cnn": top_class(features, model.logits), "nme": nearest_mean(features, checkpoint.means)}

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..memory import Samples
-from ..memory.records import Ids, Pixels
+from ..memory.decoding import Framing, Pixels
+from ..memory.records import Ids
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,9 @@ class Images:
     pixels: Pixels
 
     @classmethod
-    def decode(cls, samples: Samples, size: int) -> Self:
+    def decode(cls, samples: Samples, size: int, framing: Framing) -> Self:
         # A view of the ids would keep all of the reply in Ray's object store.
-        return cls(samples.ids.copy(), samples.pixels(size, torch.get_num_threads()))
+        return cls(samples.ids.copy(), samples.pixels(size, torch.get_num_threads(), framing))
 
     @classmethod
     def unseen(cls, samples: Samples) -> Self:

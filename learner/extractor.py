@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..memory.records import Pixels
+from ..memory.decoding import Pixels
 from .batches import as_input
 from .discriminant import Floats
 from .hardware import Hardware

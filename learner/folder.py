@@ -8,8 +8,8 @@ from safetensors import SafetensorError, safe_open
 
 from ..evaluation import Results, TaskRecord
 from ..memory.errors import CannotResume
-from ..memory.files import require_format, write_atomically, write_json
-from .out_folder import Origin, OutFolder, read_model
+from ..memory.files import named_like, remove_own, require_format, write_atomically, write_json
+from .out_folder import LOCK, Origin, OutFolder, read_model
 
 CHECKPOINT_FORMAT = 1
 
@@ -78,8 +78,13 @@ class RunFolder(OutFolder[Manifest]):
         except (SafetensorError, FileNotFoundError, KeyError, ValueError) as error:
             raise CannotResume(f"{path} is missing or damaged: restore it, or give it up") from error
 
+    def remove(self) -> None:
+        """Remove the run. The folder stays if a user has put files of their own in it."""
+        self._clear()
+        remove_own([self.error, self.manifest, self.path / LOCK], [self.checkpoints, self.path])
+
     def _outputs(self) -> list[Path]:
-        return [self.results, self.report, self.checkpoints, self.store]
+        return [self.results, self.report, *named_like(self.checkpoints, r"task-\d{3,}\.safetensors")]
 
 
 def checkpoint_metadata(record: TaskRecord) -> dict[str, str]:

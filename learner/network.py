@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..evaluation.metrics import Labels
-from ..memory.records import Pixels
+from ..memory.decoding import Pixels
 from .batches import as_input
 from .extractor import Fixed
 from .folding import fold

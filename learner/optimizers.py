@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from .plan import REVISION
 from .settings import Settings
 
 MUON_RATE_FACTOR = 4  # its updates have unit spectral norm, so they need a larger rate than Adam's
@@ -51,13 +52,24 @@ def orthogonalise(matrix: Tensor) -> Tensor:
 class Optimizer:
     """The chosen optimiser, with a rate that rises through the warm-up, is held, and then falls linearly to zero."""
 
-    def __init__(self, network: nn.Module, settings: Settings, steps: int, dtype: torch.dtype) -> None:
+    def __init__(
+        self, network: nn.Module, settings: Settings, steps: int, dtype: torch.dtype, revision: int = REVISION
+    ) -> None:
         rate, decay = settings.learning_rate, settings.weight_decay
         assert rate is not None and decay is not None and settings.warmup is not None and settings.hold is not None
-        trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        kernels = [parameter for parameter in trained if parameter.ndim == 4]
-        others = [parameter for parameter in trained if parameter.ndim != 4]
+        kernels, matrices, others = [], [], []
+        for name, parameter in network.named_parameters():
+            if not parameter.requires_grad:
+                continue
+            if parameter.ndim == 4:
+                kernels.append(parameter)
+            elif revision > 1 and _is_decayed(name, parameter):
+                matrices.append(parameter)
+            else:
+                others.append(parameter)
         self._parts: list[torch.optim.Optimizer] = [torch.optim.Adam(others, rate, fused=True)]
+        if matrices:
+            self._parts.append(torch.optim.AdamW(matrices, rate, weight_decay=decay, fused=True))
         if kernels and settings.optimizer == "muon":
             self._parts.append(ConvMuon(kernels, MUON_RATE_FACTOR * rate, decay, dtype))
         elif kernels:
@@ -73,3 +85,8 @@ class Optimizer:
             part.step()
             part.zero_grad()
         self._taken += 1
+
+
+def _is_decayed(name: str, parameter: Tensor) -> bool:
+    """A layer's weights are. Biases, norms, position embeddings and the normalised class weights are not."""
+    return parameter.ndim > 1 and "weight" in name.rpartition(".")[2] and name != "class_weights"

@@ -13,6 +13,8 @@ from ..memory.errors import name_some
 from .batches import as_input
 from .catalogue import BUILT_IN
 
+HUB_SECONDS = 15
+
 
 class Adapted(nn.Module):
     """Any module that turns images into vectors, or into maps with their channels first, which are averaged."""
@@ -57,7 +59,24 @@ def _create(name: str, image_size: int, weights: bool) -> nn.Module:
     is_folder = weights and Path(name).is_dir()
     architecture = json.loads(Path(name, "config.json").read_bytes())["architecture"] if is_folder else name
     name = f"local-dir:{name}" if is_folder else name
-    return timm.create_model(name, pretrained=weights, num_classes=0, **size_arguments(architecture, image_size))
+    arguments = size_arguments(architecture, image_size)
+    if weights and not is_folder and (file := _from_hub(name)):
+        arguments["pretrained_cfg_overlay"] = {"file": file, "custom_load": False}
+    return timm.create_model(name, pretrained=weights, num_classes=0, **arguments)
+
+
+def _from_hub(name: str) -> str | None:
+    """The model's weights if they are in the cache. timm would ask the hub first, and wait long if it is down."""
+    import timm
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+    config = timm.get_pretrained_cfg(name)
+    if not (config and config.hf_hub_id) or config.hf_hub_filename:
+        return None
+    if isinstance(file := try_to_load_from_cache(config.hf_hub_id, "model.safetensors"), str):
+        return file
+    get_hf_file_metadata(hf_hub_url(config.hf_hub_id, "config.json"), timeout=HUB_SECONDS)  # raises, without retries
+    return None
 
 
 def size_arguments(architecture: str, image_size: int) -> dict[str, Any]:

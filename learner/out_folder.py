@@ -1,6 +1,5 @@
 """What the folders of runs and of sweeps have in common. Only the driver writes to one, under a lock."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -10,7 +9,10 @@ from pydantic import BaseModel, ValidationError
 
 from ..memory import InputError
 from ..memory.errors import name_some
-from ..memory.files import damaged, lock, read_json, write_json
+from ..memory.files import damaged, lock, read_json, remove_own, write_json
+from ..memory.store import remove_store, store_files
+
+LOCK = ".run.lock"
 
 
 class Origin(BaseModel):
@@ -20,6 +22,7 @@ class Origin(BaseModel):
     data: dict[str, str]
     own_store: bool
     code: dict[str, str] = {}
+    revision: int = 1  # see plan.REVISION
     notes: list[str]
 
 
@@ -43,18 +46,15 @@ class OutFolder(Generic[Described]):
 
     def require_own_files(self) -> None:
         """Without a manifest, files with our names are someone else's."""
-        if not self.read_manifest() and (taken := [path.name for path in self._outputs() if path.exists()]):
+        ours = [] if self.read_manifest() else [*self._outputs(), *store_files(self.store)]
+        if taken := [str(path.relative_to(self.path)) for path in ours if path.exists()]:
             raise InputError(f"{self.path} has {name_some(taken)} but is not an AMU {self.kind}: give another --out")
 
     def start(self, manifest: Described, keep_store: bool) -> None:
         """Make this a new folder. Results go first, so that none outlives the run that made it."""
-        for path in self._outputs():
-            if keep_store and path == self.store:
-                continue
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
+        self._clear()
+        if not keep_store:
+            remove_store(self.store)
         self.write_manifest(manifest)
 
     def read_manifest(self) -> Described | None:
@@ -69,7 +69,12 @@ class OutFolder(Generic[Described]):
                 f"{self.path} holds another {self.kind} ({difference}): give another --out, or --fresh to replace it"
             )
 
+    def _clear(self) -> None:
+        """Remove what the last job wrote, and nothing else."""
+        remove_own(self._outputs())
+
     def _outputs(self) -> list[Path]:
+        """The files that a job writes, but for its manifest and its store."""
         raise NotImplementedError
 
 
@@ -78,7 +83,7 @@ def locked(path: Path, kind: str) -> Iterator[None]:
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file: give --out a folder")
     path.mkdir(parents=True, exist_ok=True)
-    with lock(path / ".run.lock", if_taken=f"another {kind} is using {path}: wait for it, or give another --out"):
+    with lock(path / LOCK, if_taken=f"another {kind} is using {path}: wait for it, or give another --out"):
         yield
 
 

@@ -8,15 +8,19 @@ from statistics import fmean, median
 from typing import Any
 
 from ..memory import ClassIndex, InputError, Rules
+from ..memory.decoding import Framing
 from ..memory.errors import name_some
 from .catalogue import BUILT_IN, IMAGE_SIZES, METHODS, PRETRAINED_SIZE
 from .parts import Parts
-from .plugins import is_plug_in, read_plug_in, weights_digest
+from .plugins import is_plug_in, literal, read_plug_in, weights_digest
 from .recipes import RECIPES
 from .settings import Settings
 
 MOST_DEFAULT_THREADS = 16  # a batch of small images has no work for more
 SMALLEST_DEFAULT_SIZE = 32
+# Raised when the same settings come to train in another way. A run or a sweep keeps the one that it began with.
+# 2: images are whole by default, and weight decay reaches linear layers.
+REVISION = 2
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Plan:
     sizes: dict[str, int] = field(default_factory=dict)
     unscored: list[str] = field(default_factory=list)
     code: dict[str, str] = field(default_factory=dict)
+    revision: int = REVISION
 
     @property
     def classes(self) -> list[str]:
@@ -71,6 +76,11 @@ class Plan:
         return self.settings.image_size
 
     @property
+    def framing(self) -> Framing:
+        assert self.settings.framing
+        return self.settings.framing
+
+    @property
     def flip_average(self) -> bool:
         return bool(self.settings.flip_average) and self.settings.augment == "crop-flip"
 
@@ -80,7 +90,14 @@ class Plan:
         return Rules(self.tasks, most, given.seed, given.access_limit, given.sample_budget, given.validation)
 
 
-def make_plan(run: str, given: Settings, tasks: list[list[str]], classes: Mapping[str, ClassIndex], cores: int) -> Plan:
+def make_plan(
+    run: str,
+    given: Settings,
+    tasks: list[list[str]],
+    classes: Mapping[str, ClassIndex],
+    cores: int,
+    revision: int = REVISION,
+) -> Plan:
     """Parameters that no part takes are left out of the plan's settings."""
     code: dict[str, str] = {}
     if given.fine_tune and given.recipe != "pretrained":
@@ -91,7 +108,7 @@ def make_plan(run: str, given: Settings, tasks: list[list[str]], classes: Mappin
     sizes = {name: len(training) for name, (training, _) in divided.items()}
     if empty := [name for task in tasks for name in task if not sizes.get(name)]:
         raise InputError(
-            f"no readable training images of class {name_some(empty)}: add some, or remove its folders from every split"
+            f"no readable training images of class {name_some(empty)}: add some, or leave it out with --exclude"
         )
     unscored = [name for name in classes if not len(divided[name][1] if settings.validation else classes[name].test)]
     if set(tasks[0]) <= set(unscored):
@@ -103,18 +120,25 @@ def make_plan(run: str, given: Settings, tasks: list[list[str]], classes: Mappin
     smallest, largest = _image_sizes(settings.recipe, settings.backbone)
     side = 8 * round(median(index.side for index in classes.values()) / 8)
     threads = settings.threads or min(cores, MOST_DEFAULT_THREADS)
-    taken = {name for kind in BUILT_IN for name in Parts(settings, code).parameters(kind)}
+    taken = [parameter for kind in BUILT_IN for parameter in Parts(settings, code).parameters(kind).items()]
+    as_text = {name for name, value in taken if isinstance(value, str)}
     settings = settings.model_copy(
         update={
             "epochs": max(settings.epochs, least_epochs),
             "first_epochs": given.first_epochs or max(settings.epochs_of(0), least_epochs),
             "image_size": settings.image_size or min(max(side, smallest), largest),
+            "framing": settings.framing or ("whole" if revision > 1 else "crop"),
             "threads": threads,
-            "params": {name: value for name, value in given.params.items() if name in taken},
+            "params": {
+                name: value if name in as_text else literal(value)
+                for name, value in given.params.items()
+                if name in dict(taken)
+            },
         }
     )
     # A cluster may yet grow a larger node, and fewer threads would give other numbers.
-    return Plan(settings, tasks, threads if settings.address else min(threads, cores), run, sizes, unscored, code)
+    threads = threads if settings.address else min(threads, cores)
+    return Plan(settings, tasks, threads, run, sizes, unscored, code, revision)
 
 
 def _with_method(settings: Settings, code: dict[str, str]) -> Settings:

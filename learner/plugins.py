@@ -7,6 +7,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -17,6 +18,9 @@ from pydantic import TypeAdapter, ValidationError
 from ..memory import InputError
 from ..memory.errors import name_some
 from ..memory.files import read_text
+from .imports import own_modules
+
+IMPORTS = "\n# Digest of the modules that it imports: "
 
 
 def is_plug_in(name: str) -> bool:
@@ -27,11 +31,14 @@ def read_plug_in(name: str, code: dict[str, str]) -> str:
     """Add the file's text to `code`. Returns the part's name without the folder, which may differ between attempts."""
     file, _, part = name.rpartition(":")
     path = Path(file).expanduser()
-    add_file(code, path.name, text := read_text(path))
-    # Changes to another file could not be noticed, and workers would not have it.
+    text = read_text(path)
+    # Workers would not have it.
     for module in re.findall(r"^\s*(?:from|import) +(\w+)", text, re.MULTILINE):
         if (path.parent / f"{module}.py").is_file() and module not in (path.stem, *sys.stdlib_module_names):
             raise InputError(f"{path.name} imports {module}.py beside it: put all your code in one file, or install it")
+    if modules := own_modules(text):  # as part of the text, a change to them counts as a change of the file
+        text += IMPORTS + hashlib.sha256(b"".join(map(Path.read_bytes, modules))).hexdigest()
+    add_file(code, path.name, text)
     return f"{path.name}:{part}"
 
 
@@ -66,7 +73,9 @@ def digests(code: Mapping[str, str]) -> dict[str, str]:
 
 
 def changed_files(earlier_digests: Mapping[str, str], code: Mapping[str, str]) -> list[str]:
-    return [file for file, digest in digests(code).items() if earlier_digests.get(file, digest) != digest]
+    """The files whose text or imported modules differ. Folders of revision 1 recorded the text alone."""
+    whole, alone = digests(code), digests({file: text.partition(IMPORTS)[0] for file, text in code.items()})
+    return [file for file in code if earlier_digests.get(file, whole[file]) not in (whole[file], alone[file])]
 
 
 def parameters_for(part: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -80,13 +89,32 @@ def parameters_for(part: Callable[..., Any], given: Mapping[str, Any]) -> dict[s
         unchecked = parameter.annotation is parameter.empty or isinstance(parameter.annotation, str)
         if name in given:
             try:
-                taken[name] = TypeAdapter(Any if unchecked else parameter.annotation).validate_python(given[name])
+                if unchecked:
+                    taken[name] = given[name] if isinstance(parameter.default, str) else literal(given[name])
+                else:
+                    taken[name] = _validated(given[name], TypeAdapter(parameter.annotation))
             except ValidationError as error:
                 reason = error.errors()[0]["msg"].lower()
                 raise InputError(f"--params.{name} can't be {given[name]!r}: {reason}") from error
         elif isinstance(parameter.default, int | float | str | None):
             taken[name] = parameter.default
     return taken
+
+
+def literal(value: Any) -> Any:
+    """On a command line, numbers, true, false and none arrive as text."""
+    if not isinstance(value, str):
+        return value
+    for number in int, float:
+        with suppress(ValueError):
+            return number(value)
+    return {"true": True, "false": False, "none": None}.get(value.strip().lower(), value)
+
+
+def _validated(value: Any, kind: TypeAdapter[Any]) -> Any:
+    with suppress(ValidationError):
+        return kind.validate_python(literal(value))
+    return kind.validate_python(value)
 
 
 def explain_failure(error: Exception, code: Mapping[str, str]) -> str:

@@ -12,10 +12,10 @@ from .catalogue import BUILT_IN
 from .class_order import divide_into_tasks
 from .data import Data
 from .folder import Manifest, RunFolder
-from .plan import Plan, make_plan
-from .plugins import changed_files, digests
+from .plan import REVISION, Plan, make_plan
+from .plugins import IMPORTS, changed_files, digests
 from .progress import Observer
-from .settings import PLACE, Settings, flag
+from .settings import PLACE, UNRECORDED, Settings, flag
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,21 @@ class Job:
 def prepare(data: Data, folder: RunFolder, settings: Settings, cores: int, fresh: bool, observer: Observer) -> Job:
     """Nothing of an earlier run is touched until the new one is known to be sound. The folder must be locked."""
     folder.require_own_files()
+    settings = settings.for_classes(len(data.fingerprints))
     tasks = divide_into_tasks(data.fingerprints, settings)
     manifest = None if fresh else folder.read_manifest()
     if manifest:
-        folder.require_same(data.difference(manifest))
+        folder.require_same(data.difference(manifest, folder.store))
         settings = settings.model_copy(update={"threads": settings.threads or manifest.settings["threads"]})
 
     with data.stocked(folder, bool(manifest), observer) as stock:
-        plan = make_plan(manifest.run if manifest else secrets.token_hex(16), settings, tasks, stock.classes, cores)
+        run, revision = (manifest.run, manifest.revision) if manifest else (secrets.token_hex(16), REVISION)
+        plan = make_plan(run, settings, tasks, stock.classes, cores, revision)
         require_sound([plan], settings.params)
         if manifest:
-            folder.require_same(_settings_difference(manifest, plan) or _code_difference(manifest.code, plan.code))
+            folder.require_same(
+                _settings_difference(manifest, settings, plan) or _code_difference(manifest.code, plan.code)
+            )
         else:
             manifest = new_manifest(data, plan, stock.notes)
             folder.start(manifest, stock.keep_store)
@@ -53,6 +57,11 @@ def prepare(data: Data, folder: RunFolder, settings: Settings, cores: int, fresh
 def new_manifest(data: Data, plan: Plan, notes: list[str]) -> Manifest:
     if plan.unscored:
         notes = [*notes, f"Not in the accuracies, for lack of images to score on: class {name_some(plan.unscored)}"]
+    if len(plan.tasks[0]) == 1:
+        notes = [
+            *notes,
+            "The first task has one class, which can't be told from anything. Its score raises the average.",
+        ]
     return Manifest(
         run=plan.run,
         scoring_key=secrets.token_hex(16),
@@ -61,6 +70,7 @@ def new_manifest(data: Data, plan: Plan, notes: list[str]) -> Manifest:
         data=data.fingerprints,
         own_store=data.is_source,
         code=digests(plan.code),
+        revision=plan.revision,
         notes=notes,
     )
 
@@ -85,14 +95,20 @@ def require_sound(plans: Sequence[Plan], parameters: Iterable[str]) -> None:
 
 
 def _code_difference(before: Mapping[str, str], code: Mapping[str, str]) -> str:
-    return "; ".join(f"{file} has changed" for file in changed_files(before, code))
+    return "; ".join(
+        f"{file} has changed" + (", or a module that it imports" if IMPORTS in code[file] else "")
+        for file in changed_files(before, code)
+    )
 
 
-def _settings_difference(manifest: Manifest, plan: Plan) -> str:
-    now = plan.settings.model_dump(mode="json")
+def _settings_difference(manifest: Manifest, given: Settings, plan: Plan) -> str:
+    now, before = plan.settings.model_dump(mode="json"), UNRECORDED | manifest.settings
+    for name in now.keys() - before.keys():  # the setting is newer than the run, which had its default
+        default = Settings.model_fields[name].default
+        before[name] = now[name] if getattr(given, name) == default else default
     changes = [
-        f"{flag(name)} was {str(before).lower()} and is now {str(now[name]).lower()}"
-        for name, before in manifest.settings.items()
-        if name not in {*PLACE, "class_order"} and now[name] != before  # the order is compared by content
+        f"{flag(name)} was {str(before[name]).lower()} and is now {str(now[name]).lower()}"
+        for name in now
+        if name not in {*PLACE, "class_order"} and now[name] != before[name]  # the order is compared by content
     ]
     return "; ".join(changes) or ("" if plan.tasks == manifest.tasks else "the class order differs")

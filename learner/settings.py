@@ -1,7 +1,6 @@
 """The settings of a run: at once its flags, its TOML file and the record in its results."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -14,6 +13,8 @@ from .recipes import RECIPES
 
 PLACE = {"address", "device", "in_process"}  # where a run executes may change between attempts
 SWAP_SETTINGS = {"threshold", "access_limit", "sample_budget", "strategy"}
+# What a setting was in folders that were written before it existed. Any other was at its default.
+UNRECORDED = {"framing": "crop"}
 TRAINING_SETTINGS = {"method", "update", "optimizer", "epochs", "first_epochs", "batch_size", "learning_rate"}
 TRAINING_SETTINGS |= {"weight_decay", "warmup", "hold", "shift"}
 
@@ -35,7 +36,7 @@ class Settings(BaseModel):
     fine_tune: bool = False
     """With the `pretrained` recipe, train the backbone too. Otherwise it is frozen, and only a classifier is fitted."""
     tasks: int = Field(10, ge=1)
-    """How many tasks the classes are divided into."""
+    """How many tasks the classes are divided into. Data of under ten classes gets two classes a task by default."""
     first_task: int | None = Field(None, ge=1)
     """Classes in the first task. Default: as many as in the others."""
     seed: int = Field(0, ge=0, lt=2**32)
@@ -57,7 +58,9 @@ class Settings(BaseModel):
     compare: str | None = None
     """Also score these on each task's frozen features, fitted on the exemplars: any of clvq,clvq-margin,slp,svm."""
     image_size: int | None = Field(None, ge=16, le=512)
-    """Side in pixels that images are scaled and cropped to. Default: from the data and the backbone."""
+    """Side in pixels that images are scaled to. Default: from the data and the backbone."""
+    framing: Literal["whole", "crop"] | None = None
+    """`whole` squeezes all of an image into the square, and `crop` keeps its centre. Default: whole."""
     augment: Literal["crop-flip", "crop", "none"] = "crop-flip"
     """Random shifts and mirroring of training images."""
 
@@ -133,8 +136,8 @@ class Settings(BaseModel):
     @field_validator("params")
     @classmethod
     def _typed(cls, params: dict[str, Any]) -> dict[str, Any]:
-        """On a command line, numbers, true and false arrive as text."""
-        return {name.replace("-", "_"): _literal(value) for name, value in params.items()}
+        """NumPy's numbers are not JSON. Text stays text until the parameter's type is known."""
+        return {name.replace("-", "_"): v.tolist() if hasattr(v, "tolist") else v for name, v in params.items()}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -181,6 +184,13 @@ class Settings(BaseModel):
             idle |= {"update", "exemplars", "total_exemplars"}
         return idle | {"none": {"shift", "flip_average"}, "crop": {"flip_average"}}.get(self.augment, set())
 
+    def for_classes(self, count: int) -> Self:
+        """These settings, with fewer tasks if their number was not given and the data has too few classes for it."""
+        if "tasks" in self.model_fields_set or count >= self.tasks:
+            return self
+        tasks = 1 + (count - self.first_task + 1) // 2 if self.first_task else count // 2
+        return self.model_copy(update={"tasks": max(1, tasks)})
+
     def with_recipe(self) -> Self:
         """These settings, with the recipe's values wherever none was given."""
         recipe = RECIPES[self.recipe].settings | ({"first_epochs": self.epochs} if self.epochs else {})
@@ -191,13 +201,9 @@ def field_name(typed: str) -> str:
     return typed.strip().lstrip("-").lower().replace("-", "_")
 
 
-def _literal(value: Any) -> Any:
-    if isinstance(value, str):
-        for number in int, float:
-            with suppress(ValueError):
-                return number(value)
-        return {"true": True, "false": False, "none": None}.get(value.strip().lower(), value)
-    return value.tolist() if hasattr(value, "tolist") else value  # NumPy's numbers are not JSON
+def without_unrecorded(settings: dict[str, Any]) -> dict[str, Any]:
+    """As a release that lacked the newer settings would have recorded the same work, so that its hash is the same."""
+    return {name: value for name, value in settings.items() if UNRECORDED.get(name, ...) != value}
 
 
 def flag(name: str) -> str:

@@ -13,7 +13,7 @@ from .catalogue import METHODS
 from .folder import RunFolder
 from .host import release
 from .plan import Plan
-from .settings import PLACE, SWAP_SETTINGS
+from .settings import PLACE, SWAP_SETTINGS, without_unrecorded
 
 # These reach training only through the incoming state, or through what the key has in their place.
 NOT_IN_KEY = PLACE - {"device"} | SWAP_SETTINGS | {"recipe", "fine_tune", "threads"}
@@ -33,7 +33,9 @@ def training_key(plan: Plan, task: int, data: str, incoming_state: str) -> str:
     inputs = [data, incoming_state, plan.tasks[: task + 1], plan.settings.epochs_of(task), plan.threads]
     if plan.settings.recipe == "pretrained":
         inputs.append(plan.settings.fine_tune)
-    described = json.dumps([inputs, settings, parameters, code, release()], default=repr)
+    if plan.revision > 1:
+        inputs.append(plan.revision)
+    described = json.dumps([inputs, without_unrecorded(settings), parameters, code, release()], default=repr)
     return hashlib.sha256(described.encode()).hexdigest()[:32]
 
 

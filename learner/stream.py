@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from ..memory import TaskMemory
+from ..memory.decoding import Framing
 from .exemplars import ByClass, Images
 from .rounds import Rounds
 
@@ -21,11 +22,12 @@ class Stream:
         rounds: Rounds,
         memory: TaskMemory | None = None,
         read: Mapping[str, int] | None = None,
+        framing: Framing = "whole",
     ) -> None:
         self.exemplars, self.rounds = exemplars, rounds
         self.drawn: Counter[str] = Counter()
         self.waited = 0.0
-        self._memory, self._read = memory, Counter(read)
+        self._memory, self._read, self._framing = memory, Counter(read), framing
 
     def __iter__(self) -> Iterator[ByClass]:
         if not self.rounds.draws:
@@ -50,6 +52,6 @@ class Stream:
         self.drawn.update(grant.counts)
         for name, samples in grant.samples.items():
             held = exemplars[name]
-            fresh = Images.decode(samples, held.pixels.shape[1])
+            fresh = Images.decode(samples, held.pixels.shape[1], self._framing)
             exemplars[name] = fresh + held[np.flatnonzero(~np.isin(held.ids, fresh.ids))[: len(held) - len(fresh)]]
         return exemplars

@@ -39,7 +39,7 @@ class Swapper:
             swap.denied += grant.denied
             swap.samples_read += len(grant.images)
             for name, samples in grant.samples.items():
-                images = Images.decode(samples, self.plan.image_size)
+                images = Images.decode(samples, self.plan.image_size, self.plan.framing)
                 if strategy:
                     missed = held_out.get(name, images)[np.array(check.missed.get(name, []), np.int64)]
                     images = self._select(strategy, name, images, missed, count)

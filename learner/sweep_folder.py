@@ -3,14 +3,13 @@
 import hashlib
 import json
 import re
-import shutil
 from collections import defaultdict
 from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from ..evaluation import Results
 from ..evaluation.comparison import Comparison, Point
@@ -20,6 +19,7 @@ from ..memory.files import write_atomically
 from .folder import RunFolder
 from .out_folder import Origin, OutFolder
 from .plugins import changed_files, digests
+from .settings import UNRECORDED, without_unrecorded
 
 LONGEST_NAME = 150
 FIGURE_LIST = "figures/.written"
@@ -32,6 +32,12 @@ class Entry(BaseModel):
     given: dict[str, Any]
     settings: dict[str, Any]
 
+    @model_validator(mode="after")
+    def _with_newer_settings(self) -> Self:
+        self.given |= {name: None for name in UNRECORDED if name not in self.given}
+        self.settings |= {name: value for name, value in UNRECORDED.items() if name not in self.settings}
+        return self
+
     @property
     def identity(self) -> str:
         return identity(self.settings)
@@ -41,7 +47,7 @@ class Entry(BaseModel):
 
 
 def identity(settings: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(without_unrecorded(settings), sort_keys=True).encode()).hexdigest()[:16]
 
 
 class SweepManifest(Origin):
@@ -95,11 +101,11 @@ class SweepFolder(OutFolder[SweepManifest]):
         outdated = [entry for entry in manifest.points if any(map(entry.uses, changed))]
         if finished := [f"runs/{entry.name}" for entry in outdated if self.is_finished(entry)]:
             raise InputError(
-                f"{name_some(changed)} has changed since {name_some(finished)} in {self.path} finished with it: delete "
-                "those, or give the new file another name to compare the two"
+                f"{name_some(changed)} has changed since {name_some(finished)} in {self.path} finished with it, or a "
+                "module that it imports has: delete those, or give the new file another name to compare the two"
             )
         for entry in outdated:
-            shutil.rmtree(self.run(entry).path, ignore_errors=True)
+            self.run(entry).remove()
         manifest.code = manifest.code | digests(code)
 
     def comparison(self, manifest: SweepManifest) -> Comparison:
@@ -134,12 +140,17 @@ class SweepFolder(OutFolder[SweepManifest]):
         listed = self.path / FIGURE_LIST
         return [listed.with_name(name) for name in listed.read_text().splitlines()] if listed.exists() else []
 
+    def _clear(self) -> None:
+        manifest = self.read_manifest()
+        super()._clear()
+        for entry in manifest.points if manifest else []:
+            self.run(entry).remove()
+
     def _outputs(self) -> list[Path]:
         """In a sweep's folder, users may keep figures and runs of their own."""
-        manifest = self.read_manifest()
-        made = [*self._figures(), *(self.run(entry).path for entry in manifest.points)] if manifest else []
         tables = (self.path / f"{name}.csv" for name in ("results", "summary", "differences", "curves"))
-        return [self.report, *tables, *(made if manifest else [self.path / "figures", self.path / "runs"]), self.store]
+        made = self._figures() if self.manifest.exists() else [self.path / "figures", self.path / "runs"]
+        return [self.report, *tables, *(path for path in made if path.exists())]
 
 
 def _varied(points: list[dict[str, Any]]) -> list[str]:

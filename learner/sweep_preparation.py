@@ -14,8 +14,8 @@ from .catalogue import BUILT_IN
 from .class_order import divide_into_tasks
 from .data import Data
 from .grid import PARAMS, flatten
-from .plan import Plan, make_plan
-from .plugins import add_file
+from .plan import REVISION, Plan, make_plan
+from .plugins import add_file, literal
 from .preparation import Job, new_manifest, require_sound
 from .progress import Observer
 from .settings import PLACE, SWAP_SETTINGS, Settings
@@ -41,7 +41,7 @@ class Sweep:
             folder.require_own_files()
             manifest = new_manifest(self.data, plan, []).model_copy(update={"point": entry.identity})
             folder.start(manifest, keep_store=False)
-        folder.require_same(self.data.difference(manifest))
+        folder.require_same(self.data.difference(manifest, folder.store))
         expected = fingerprint(self.data.stored or {}, plan.classes)
         return Job(self.data.name, self.store, expected, folder, manifest, replace(plan, run=manifest.run))
 
@@ -58,22 +58,29 @@ def prepare_sweep(
 ) -> Sweep:
     """The folder must be locked."""
     folder.require_own_files()
+    points = [settings.for_classes(len(data.fingerprints)) for settings in points]
     orders = [divide_into_tasks(data.fingerprints, settings) for settings in points]
     earlier = None if fresh else folder.read_manifest()
     if earlier:
-        folder.require_same(data.difference(earlier))
+        folder.require_same(data.difference(earlier, folder.store))
+    revision = earlier.revision if earlier else REVISION
     threads = earlier.threads if earlier else points[0].threads or default_threads
     points = [settings.model_copy(update={"threads": settings.threads or threads}) for settings in points]
 
     with data.stocked(folder, bool(earlier), observer) as stock:
         plans = [
-            _without_idle(make_plan(secrets.token_hex(16), settings, tasks, stock.classes, cores))
+            _without_idle(make_plan(secrets.token_hex(16), settings, tasks, stock.classes, cores, revision))
             for settings, tasks in zip(points, orders, strict=True)
         ]
         require_sound(plans, points[0].params)
         code = _code(plans)
         manifest = earlier or SweepManifest(
-            name=data.name, data=data.fingerprints, own_store=data.is_source, notes=stock.notes, threads=threads
+            name=data.name,
+            data=data.fingerprints,
+            own_store=data.is_source,
+            notes=stock.notes,
+            threads=threads,
+            revision=revision,
         )
         folder.admit_code(manifest, code)
         folder.drop_deleted(manifest)
@@ -111,6 +118,7 @@ def _effective(plan: Plan) -> dict[str, Any]:
 
 def _described(settings: Settings, plan: Plan) -> dict[str, Any]:
     values = flatten(settings.model_dump(mode="json", exclude=PLACE))
+    values |= {PARAMS + name: literal(value) for name, value in settings.params.items()}
     if settings.class_order:  # by its content, wherever the file is
         order = hashlib.sha256(json.dumps(plan.classes).encode()).hexdigest()[:6]
         values["class_order"] = f"{settings.class_order.name} {order}"

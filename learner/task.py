@@ -11,8 +11,8 @@ from torch import Tensor
 from ..evaluation import RecallCheck, TaskRecord
 from ..evaluation.metrics import Labels
 from ..memory import Memory, TaskMemory
+from ..memory.decoding import Pixels
 from ..memory.errors import CannotResume
-from ..memory.records import Pixels
 from .checkpoint import Checkpoint, snapshot
 from .discriminant import Moments
 from .exemplars import ByClass, Images, herd, stack
@@ -62,7 +62,10 @@ class Learner:
         network = (
             start.network if start else Network(plan.parts.backbone, derive_seed(plan.settings.seed, 0, "backbone"))
         )
-        new = {name: Images.decode(memory.read_class(name), plan.image_size) for name in plan.tasks[self._task]}
+        new = {
+            name: Images.decode(memory.read_class(name), plan.image_size, plan.framing)
+            for name in plan.tasks[self._task]
+        }
 
         with seeded(derive_seed(plan.settings.seed, self._task, "policy")):
             outcome = self._incremental_train(network, new, self._restore())
@@ -123,7 +126,9 @@ class Learner:
 
     def _restore(self) -> ByClass:
         exemplars = {
-            name: Images.unseen(kept) if self._means_last else Images.decode(kept, self._plan.image_size)
+            name: Images.unseen(kept)
+            if self._means_last
+            else Images.decode(kept, self._plan.image_size, self._plan.framing)
             for name, kept in self._memory.restore().items()
         }
         expected = self._previous.exemplars if self._previous else []
@@ -139,7 +144,7 @@ class Learner:
             read = self._memory.read_before()
             held = {name: len(images) for name, images in replayed.items()}
             rounds = streamed_rounds(plan, task, held, read, policy.new_weight)
-        return Stream(replayed, rounds, self._memory, read)
+        return Stream(replayed, rounds, self._memory, read, plan.framing)
 
     def _train(self, network: Network, new: ByClass, stream: Stream) -> Training:
         if self._twin:

@@ -71,7 +71,7 @@ def train(
         trained, reserved = divide(new | exemplars)
         batches = _batches(network, trained, classes, rounds.new_share, task, plan, hardware)
         shares = batches.shares(len(classes))
-        optimizer = Optimizer(network, settings, rounds.count * len(batches), hardware.dtype)
+        optimizer = Optimizer(network, settings, rounds.count * len(batches), hardware.dtype, plan.revision)
         for refreshed in stream:
             if rounds.draws:
                 trained, reserved = divide(new | refreshed)

@@ -8,7 +8,7 @@ import platform
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
 
 
-def keep_freed_memory(most: int) -> None:
+def keep_freed_memory(most: int = 1 << 30) -> None:
     """Stop glibc from returning up to `most` bytes to the kernel, only to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

@@ -31,6 +31,7 @@ class Database:
     def __init__(self, path: Path, remedy: str) -> None:
         self.file = path / "data.mdb"
         self._remedy, self._users = remedy, 0
+        self.read_only = self.file.exists() and not os.access(self.file, os.W_OK)
         self._connect()
 
     @classmethod
@@ -63,6 +64,8 @@ class Database:
 
     def write(self, change: Callable[[lmdb.Transaction], Result]) -> Result:
         """Commit `change` durably. It is called again if the map has to grow first."""
+        if self.read_only:
+            raise InputError(f"{self.file} is read-only: copy the store to where you may write")
         with _turn:
             while True:
                 try:
@@ -81,7 +84,7 @@ class Database:
 
     def faults(self) -> list[str]:
         """What is wrong with the file's pages. They are read without LMDB, which a bad one could crash."""
-        with _turn, self._begin(write=True):  # keeps writers out
+        with _turn, self._begin(write=not self.read_only):  # keeps writers out
             try:
                 return verify(str(self.file))
             except VerifyError as error:
@@ -107,7 +110,13 @@ class Database:
         try:
             # Engine 0.9, because older LMDB releases can't open the files of 1.0.
             self._env = lmdb.open(
-                str(self.file.parent), map_size=FIRST_MAP_SIZE, lib_version=0, readahead=False, max_readers=MOST_READERS
+                str(self.file.parent),
+                map_size=FIRST_MAP_SIZE,
+                lib_version=0,
+                readahead=False,
+                max_readers=MOST_READERS,
+                readonly=self.read_only,
+                lock=not self.read_only,
             )
         except lmdb.Error as error:
             raise InputError(f"can't open {self.file} ({str(error).split(': ')[-1]}): {self._remedy}") from error

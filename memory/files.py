@@ -3,6 +3,9 @@
 import fcntl
 import json
 import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -30,13 +33,28 @@ def replace_durably(new: Path, path: Path) -> None:
 
 def lock(path: Path, *, shared: bool = False, if_taken: str | None = None) -> IO[bytes]:
     """Held until the file is closed or its process dies. Waits, unless there is a message to raise `if_taken`."""
-    file = path.open("ab")
+    file = path.open("rb" if path.exists() and not os.access(path, os.W_OK) else "ab")  # a reader may not write
     try:
         fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (fcntl.LOCK_NB if if_taken else 0))
     except BlockingIOError:
         file.close()
         raise InputError(if_taken) from None
     return file
+
+
+def remove_own(files: Iterable[Path], folders: Iterable[Path] = ()) -> None:
+    """Remove files that we wrote, and then those of `folders` that are empty: users may keep their own files there."""
+    for file in list(files):
+        file.unlink(missing_ok=True)
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def named_like(folder: Path, pattern: str) -> list[Path]:
+    """The files in `folder` whose names match a regular expression, and what `write_atomically` left of such files."""
+    own = re.compile(rf"{pattern}|\.{pattern}\.partial")
+    return sorted(path for path in folder.glob("*") if own.fullmatch(path.name) and path.is_file())
 
 
 def read_text(path: Path) -> str:
@@ -60,6 +78,11 @@ def read_json(path: Path, known_format: int, remedy: str) -> dict[str, Any]:
         raise damaged(path, remedy) from error
     require_format(path, found, known_format)
     return content
+
+
+def safetensors_metadata(content: bytes) -> dict[str, str]:
+    """From a file's bytes. The library reads it only from a path."""
+    return json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
 
 
 def damaged(path: Path, remedy: str) -> InputError:

@@ -26,7 +26,7 @@ Doomed = dict[tuple[str, Split], Ids]
 def forget(path: Path | str, classes: Collection[str] = (), images: Collection[Path | str] = ()) -> dict[str, int]:
     """Returns how many images each class lost. If any name is not in the store, nothing is removed.
 
-    An image is the file that was ingested, or the name that it had in its source. All its copies go, in any class.
+    An image is the file that was ingested, or else its id or its name in its source. All its copies go, in any class.
     """
     if isinstance(classes, str) or isinstance(images, str | Path):  # "10" would be read as "1" and "0"
         raise InputError("give the classes and the images to forget as lists")
@@ -79,12 +79,12 @@ def _stored(store: Store) -> Doomed:
 
 
 def find_images(store: Store, images: Collection[Path | str]) -> list[int]:
-    """The digests of images that are given as files, by their ids, or by the names that they had in their sources."""
+    """The digests of images that are given as files, by their ids, or by the names that they had in their sources.
+
+    A path that exists means that file, and never a stored image that happens to have had the same name.
+    """
+    files = {as_text(os.fspath(image)): os.fspath(image) for image in images if os.path.isfile(image)}  # noqa: PTH113
     named: dict[str, set[int]] = {as_text(os.fspath(image)): set() for image in images}
-    files = {}
-    for image in filter(os.path.isfile, images):
-        if isinstance(record := Item("", None, os.fspath(image)).read(), Record):
-            files[as_text(os.fspath(image))] = record.digest
     present = set()
     for (name, split), ids in _stored(store).items():
         origins = store.shard(name).origins(name, split)
@@ -92,12 +92,21 @@ def find_images(store: Store, images: Collection[Path | str]) -> list[int]:
             present.add(digest)
             for known_as in origins.get(image_id, ""), str(image_id):
                 named.get(known_as, set()).add(digest)
-    named |= {name: {digest} for name, digest in files.items() if digest in present}
+    by_content: set[int] = set()
+    for name, file in files.items():
+        records = (Item("", None, file).read(adapt_tones) for adapt_tones in (True, False))
+        if not (found := present & {record.digest for record in records if isinstance(record, Record)}):
+            problem = f"the file {name!r} is not in {store.path}, so nothing was forgotten"
+            if namesakes := " or ".join(map(str, sorted(named[name]))):
+                problem += f". Another image had that name: to forget it, give --image {namesakes}"
+            raise InputError(problem)
+        by_content |= found
+        del named[name]
     if unknown := [name for name, digests in named.items() if not digests]:
         raise InputError(f"{store.path} has no image {name_some(unknown)}, so nothing was forgotten")
     if ambiguous := [name for name, digests in named.items() if len(digests) > 1]:
         raise InputError(f"different images were ingested as {name_some(ambiguous)}: give the file itself, or its id")
-    return [digest for digests in named.values() for digest in digests]
+    return [*by_content, *(digest for digests in named.values() for digest in digests)]
 
 
 def _rewrite(shard: Shard, folder: Path, doomed: Doomed) -> None:

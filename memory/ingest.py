@@ -9,13 +9,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from . import findings
 from .errors import InputError, name_some
 from .files import lock
 from .index import ClassIndex
 from .records import Record
 from .sources import Item, Source
-from .splits import Intake, anchor_groups, stored_groups
+from .splits import Intake, NearCopies, anchor_groups, stored_groups
 from .store import WRITE_LOCK, Store, create_store
 
 IMAGES_PER_COMMIT = 2000
@@ -42,13 +44,24 @@ def ingest(path: Path | str, source: Source, advance: Callable[[int], None] = la
         raise InputError(f"class names may have {LONGEST_CLASS_NAME} bytes: shorten {name_some(long, 1)}")
     create_store(Path(path))
     report = IngestReport(notes=list(source.notes))
-    origins = report.origins
-    # Ingests take turns, so that each sees the splits that the last one chose.
-    with Store(path) as store, lock(store.path / WRITE_LOCK), closing(_read_parts(source)) as parts:
+    origins, near = report.origins, 0
+    # Ingests take turns, so that each sees the splits that the last one chose. BLAS's idle threads would slow decoding.
+    with (
+        Store(path) as store,
+        lock(store.path / WRITE_LOCK),
+        closing(_read_parts(source)) as parts,
+        threadpool_limits(1, "blas"),
+    ):
         before = store.classes()
+        if source.parent in before and before.keys().isdisjoint(source.classes):
+            raise InputError(
+                f"can't tell if {source.parent!r} is the store's class of that name, or if its folders "
+                f"{name_some(source.classes)} are classes: give a CSV list, or for classes rename {source.parent!r}"
+            )
         groups, anchors = stored_groups(before), anchor_groups(source)
         for name, items in source.classes.items():
             intake = Intake(items, before.get(name, ClassIndex()), groups, anchors)
+            copies = NearCopies(store, name, before.get(name, ClassIndex()))
             for part in _in_parts(items):
                 readable = []
                 for item, record in zip(part, next(parts), strict=True):
@@ -57,7 +70,9 @@ def ingest(path: Path | str, source: Source, advance: Callable[[int], None] = la
                     else:
                         readable.append((item.split, record))
                         origins[record.digest].setdefault((name, item.split), item)
-                additions = store.shard(name).add(name, partial(intake.choose, readable))
+                found = copies.groups(readable) if source.near_copies else {}
+                additions = store.shard(name).add(name, partial(intake.choose, readable, found))
+                near += len(found) if part[0].split is None else 0
                 intake.committed()
                 added = sum(map(len, additions.values()))
                 report.added += added
@@ -70,6 +85,10 @@ def ingest(path: Path | str, source: Source, advance: Callable[[int], None] = la
     report.notes += findings.skipped(report.unreadable)
     if report.held_out:
         report.notes.append(f"The source has no test split, so {report.held_out:,} images are held out for testing.")
+    if near:
+        report.notes.append(
+            f"{near:,} images look like near-copies of others, and are kept in the same split as those."
+        )
     report.notes += findings.doubts(source, origins, classes)
     return report
 
@@ -85,10 +104,11 @@ def _read_parts(source: Source) -> Generator[list[Record | str], None, None]:
     decoders, ahead = ThreadPoolExecutor(min(cpu_count(), MOST_THREADS)), ThreadPoolExecutor(1)
 
     def read(items: list[Item]) -> list[Record | str]:
-        first = items[0].read()
+        read_item = partial(Item.read, adapt_tones=source.adapt_tones)
+        first = read_item(items[0])
         # Photos decode outside the interpreter's lock. For thumbnails, threads only fight over it.
         thumbnails = isinstance(first, Record) and first.short_side <= SMALL_RECORD_SIDE
-        return [first, *(map if thumbnails else decoders.map)(Item.read, items[1:])]
+        return [first, *(map if thumbnails else decoders.map)(read_item, items[1:])]
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")  # of large photos and odd EXIF, which are read all the same

@@ -16,7 +16,7 @@ from .errors import AccessDenied, InputError, name_some
 from .files import lock, replace_durably
 
 Result = TypeVar("Result")
-FOLDER = "ledger"
+FOLDER, LOCK = "ledger", ".ledger.lock"
 REMEDY = "restore it, or delete its folder, after which unfinished runs must start over"
 RUNS = msgpack.packb(None)
 LONGEST_KEY = 511
@@ -135,7 +135,7 @@ class Ledger:
 
 
 def _create(store: Path) -> None:
-    with lock(store / ".ledger.lock"):
+    with lock(store / LOCK):
         if not (store / FOLDER).exists():
             shutil.rmtree(store / ".new-ledger", ignore_errors=True)
             Database.create(store / ".new-ledger").close()

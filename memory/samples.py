@@ -9,8 +9,9 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
+from .decoding import Framing, Pixels, square
 from .errors import InputError
-from .records import LARGEST_RAW_AREA, Ids, Pixels, decode, pack
+from .records import LARGEST_RAW_AREA, Ids, decode, pack
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,8 @@ class Samples:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def pixels(self, size: int, threads: int = 1) -> Pixels:
-        """RGB images of shape (count, size, size, 3): scaled by the short side, then cropped at the centre."""
+    def pixels(self, size: int, threads: int = 1, framing: Framing = "whole") -> Pixels:
+        """RGB images of shape (count, size, size, 3): each squeezed `whole` into the square, or its central `crop`."""
         if size < 1:
             raise InputError(f"images can't have a side of {size} pixels")
         threads = max(threads, 1)
@@ -36,7 +37,7 @@ class Samples:
 
         def fill(positions: range) -> None:
             for at in positions:
-                images[at] = decode(self.packed[self.bounds[at] : self.bounds[at + 1]].data, size)
+                images[at] = square(decode(self.record(at), size), size, framing)
 
         try:
             with ThreadPoolExecutor(threads) as pool:
@@ -44,6 +45,9 @@ class Samples:
         except (OSError, ValueError, TypeError) as error:
             raise InputError("the store holds a damaged image: 'amu memory verify' names it") from error
         return images
+
+    def record(self, position: int) -> memoryview:
+        return self.packed[self.bounds[position] : self.bounds[position + 1]].data
 
     def divide(self, counts: Mapping[str, int]) -> dict[str, "Samples"]:
         """Consecutive parts of these lengths, without copying the images."""

@@ -1,13 +1,19 @@
 """Which split each arriving image joins, and under which id. No stored image or group ever changes split."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
-from .index import SPLITS, Additions, ClassIndex, Split
+import numpy as np
+
+from .index import SPLITS, Additions, ClassIndex, Split, originals
+from .near_copies import Vectors, near_copies, outlines
 from .records import Record
 from .sources import Item, Source
+from .store import Store
 
 HOLD_OUT_SHARE = 0.2
+FETCHED_AT_ONCE = 2000
 
 
 def stored_groups(classes: Mapping[str, ClassIndex]) -> dict[int, Split]:
@@ -42,10 +48,16 @@ class Intake:
             groups[group] = "test" if nearer and (stored_training or group not in anchors) else "train"
             held[groups[group]] += sizes[group]
 
-    def choose(self, images: Sequence[tuple[Split | None, Record]], index: ClassIndex) -> Additions:
-        """Changes nothing, as a commit may be tried twice. Call `committed` after it."""
+    def choose(
+        self, images: Sequence[tuple[Split | None, Record]], found: Mapping[int, int], index: ClassIndex
+    ) -> Additions:
+        """Changes nothing, as a commit may be tried twice. Call `committed` after it.
+
+        `found` has a group for each new image that has near-copies, by its digest.
+        """
         stored = {split: set(index.ids(split).tolist()) for split in SPLITS}
-        held_out = _hold_out({record.digest for given, record in images if not (given or record.group)}, stored)
+        free = {record.digest for given, record in images if not (given or record.group)}
+        held_out = _hold_out(free, found, stored, index.groups())
         additions: dict[Split, dict[int, Record]] = {"train": {}, "test": {}}
         self._chosen = copies = self._copies.copy()
         for given, record in images:
@@ -60,16 +72,71 @@ class Intake:
             image = digest + copies[split, digest]
             copies[split, digest] += 1
             if image not in stored[split]:
-                additions[split][image] = record
+                additions[split][image] = record._replace(group=found[digest]) if digest in found else record
         return additions
 
     def committed(self) -> None:
         self._copies = self._chosen
 
 
-def _hold_out(digests: set[int], stored: dict[Split, set[int]]) -> set[int]:
-    """The new images that top up the class's test split."""
-    new = sorted(digests - stored["train"] - stored["test"])
+class NearCopies:
+    """Gives groups to the near-copies among one class's images, part by part, the stored ones included."""
+
+    def __init__(self, store: Store, name: str, index: ClassIndex) -> None:
+        self._store, self._name, self._index = store, name, index
+        self._seen = {*index.train.tolist(), *index.test.tolist()}
+
+    def groups(self, images: Sequence[tuple[Split | None, Record]]) -> dict[int, int]:
+        """A group for each new image that has a near-copy, by digest. Test images and given groups are left alone."""
+        records = {r.digest: r for split, r in images if split != "test" and not r.group and r.digest not in self._seen}
+        if not (digests := sorted(records)):
+            return {}
+        known, units = self._known
+        new = outlines(records[digest].packed for digest in digests)
+        members = defaultdict(list)
+        for digest, first in zip(digests, near_copies(known, new)[len(known) :].tolist(), strict=True):
+            members[first].append(digest)
+        found: dict[int, int] = {}
+        for first, copies in members.items():
+            # A group's name decides its turn to be held out. Its smallest digest would put large groups first.
+            group = units[first] if first < len(known) else min(copies, key=lambda digest: digest % 2**31)
+            if first < len(known) or len(copies) > 1:
+                found |= dict.fromkeys(copies, group)
+        self._known = np.concatenate([known, new]), units + [found.get(digest, digest) for digest in digests]
+        self._seen.update(digests)
+        return found
+
+    @cached_property
+    def _known(self) -> tuple[Vectors, list[int]]:
+        """The outlines of the class's images, and each one's group or else its own digest."""
+        parts, units, groups = [outlines([])], [], self._index.groups()
+        for split in SPLITS:
+            ids = np.unique(originals(self._index.ids(split)))
+            units += [groups.get(image, image) for image in ids.tolist()]
+            for start in range(0, len(ids), FETCHED_AT_ONCE):
+                samples = self._store.fetch(split, {self._name: ids[start : start + FETCHED_AT_ONCE]})
+                parts.append(outlines(map(samples.record, range(len(samples)))))
+        return np.concatenate(parts), units
+
+
+def _hold_out(
+    digests: set[int], found: Mapping[int, int], stored: dict[Split, set[int]], groups: Mapping[int, int]
+) -> set[int]:
+    """The new images that top up the class's test split, or that follow a near-copy into it."""
+    new = digests - stored["train"] - stored["test"]
+    if not new:
+        return set()
+    units = defaultdict(set)
+    for digest in new:
+        units[found.get(digest, digest)].add(digest)
+    homes = {groups.get(image, image): split for split in SPLITS for image in stored[split]}
+    held_out = {digest for unit, copies in units.items() if homes.get(unit) == "test" for digest in copies}
     total = len(new) + len(stored["train"]) + len(stored["test"])
-    wanted = min(max(1, round(HOLD_OUT_SHARE * total)), total - 1)
-    return set(new[: max(0, wanted - len(stored["test"]))])
+    wanted = min(max(1, round(HOLD_OUT_SHARE * total)), total - 1) - len(stored["test"])
+    undecided = [units[unit] for unit in sorted(units.keys() - homes.keys())]
+    for copies in undecided:
+        if len(held_out) + len(copies) <= wanted:
+            held_out |= copies
+    if undecided and not (held_out or stored["test"]) and len(smallest := min(undecided, key=len)) < total:
+        return smallest
+    return held_out

@@ -2,11 +2,13 @@
 
 import math
 from collections import Counter
+from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .ledger import Account, Ledger
+from .ledger import FOLDER, Account, Ledger
 from .store import Store
 
 BUCKETS_PER_DOUBLING = 8
@@ -17,11 +19,18 @@ def latency_bucket(seconds: float) -> int:
     return round(BUCKETS_PER_DOUBLING * math.log2(1000 * seconds))
 
 
-def summarise(store: Store, ledger: Ledger) -> dict[str, Any]:
+def read_stats(path: Path) -> dict[str, Any]:
+    """What `amu memory stats --json` prints. It writes nothing, so the store may be read-only."""
+    with ExitStack() as opened:
+        store = opened.enter_context(Store(path))
+        return summarise(store, opened.enter_context(closing(Ledger(path))) if (path / FOLDER).exists() else None)
+
+
+def summarise(store: Store, ledger: Ledger | None) -> dict[str, Any]:
     accesses, samples, latencies = Counter[str](), Counter[str](), Counter[int]()
     runs = {}
-    with ledger.accounts() as accounts:
-        for account in accounts:
+    with ExitStack() as reading:
+        for account in reading.enter_context(ledger.accounts()) if ledger else []:
             runs[account.run] = _run(account)
             latencies.update(account.get("latency"))
             for task in range(runs[account.run]["task"]):

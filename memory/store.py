@@ -11,8 +11,10 @@ import numpy as np
 
 from .database import Database
 from .errors import InputError
-from .files import damaged, lock, read_json, write_json
+from .files import damaged, lock, read_json, remove_own, write_json
 from .index import ClassIndex, Split
+from .ledger import FOLDER as LEDGER
+from .ledger import LOCK as LEDGER_LOCK
 from .records import Ids
 from .samples import Samples
 from .shard import FORMAT, REMEDY, Shard, keys, tag
@@ -109,6 +111,29 @@ def create_store(path: Path) -> None:
         for folder, identity in _layout(path, store_id).items():
             Shard.create(folder, identity).database.close()
         write_json(path / MANIFEST, {"format": FORMAT, "id": store_id, "shards": SHARDS})
+
+
+def store_files(path: Path) -> list[Path]:
+    """The files at `path` that are a store's own, with the manifest first."""
+    databases = [*_layout(path, ""), path / LEDGER]
+    names = (MANIFEST, f".{MANIFEST}.partial", USE_LOCK, WRITE_LOCK, LEDGER_LOCK)
+    files = [*(path / name for name in names), *(at / name for at in databases for name in ("data.mdb", "lock.mdb"))]
+    return [file for file in files if file.is_file()]
+
+
+def remove_store(path: Path) -> None:
+    """Remove a store, but nothing that a user has put in its folder. Of a link to a store, only the link goes."""
+    if path.is_symlink():
+        path.unlink()
+    remove_own(store_files(path), [*_layout(path, ""), path / "shards", path / LEDGER, path])
+
+
+def move_store(old: Path, new: Path) -> None:
+    """Into a folder that may exist. It is a store only once all of it is there."""
+    for file in reversed(store_files(old)):
+        (new / file.relative_to(old)).parent.mkdir(parents=True, exist_ok=True)
+        file.replace(new / file.relative_to(old))
+    remove_store(old)
 
 
 def _layout(store: Path, store_id: str) -> dict[Path, str]:

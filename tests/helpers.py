@@ -76,3 +76,14 @@ def exemplar_ids(out, task):
     tensors = load_file(RunFolder(out).checkpoint(task))
     groups = np.split(tensors["exemplar_ids"], tensors["exemplar_counts"].cumsum()[:-1])
     return dict(zip(RunFolder(out).read_results().classes, map(set, groups), strict=False))
+
+
+def blobs(sizes, width=6, seed=0):
+    """Features round one centre for each class, and their labels. The centres are the same for every seed."""
+    random, labels = np.random.default_rng(seed), np.repeat(range(len(sizes)), sizes)
+    centres = np.random.default_rng(1).normal(size=(len(sizes), width))
+    return centres[labels] + random.normal(size=(len(labels), width)), labels
+
+
+def every_byte(folder):
+    return b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())

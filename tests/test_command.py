@@ -14,7 +14,9 @@ from amu.memory import InputError
     [
         ("run nowhere --out out", "nowhere does not exist"),
         ("run empty --out out", "no class folders"),
-        ("run DATA --out out", "10 tasks need at least as many classes, and the data has 6"),
+        ("run DATA --out out --tasks 10", "10 tasks need at least as many classes, and the data has 6"),
+        ("run DATA/train/a/0.png --out out", "is one image"),
+        ("run DATA/train --out out --exclude [b-f]", "has one class, 'a', which can't be told"),
         ("run DATA --out DATA/out", "would be read as a class"),
         ("run DATA --out typo.toml", "is a file"),
         ("run DATA --out typo.toml/out --tasks 2", "Not a directory"),

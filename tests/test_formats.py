@@ -20,6 +20,8 @@ def again(request, amu, tmp_path):
     expected = json.loads((tmp_path / "expected.json").read_text())
 
     def again(name):
+        if name not in expected["commands"]:
+            pytest.skip("this archive is older than that command's test")
         status, printed, error = amu(*expected["commands"][name].split())
         assert (status, error) == (0, "")
         return printed, expected["printed"].get(name)
@@ -42,20 +44,30 @@ def test_a_run_is_scored_from_its_checkpoints_and_resumes(again, tmp_path):
     after = outcome(folder.path)
     assert [task["state"] for task in after[:2]] == [task["state"] for task in before[:2]]
     assert after[2]["train_images"] == before[2]["train_images"]
+    assert after[2]["train_loss"] == pytest.approx(before[2]["train_loss"], rel=0.03)
+    assert after[2]["training"] == before[2]["training"] or after[2]["version"] != before[2]["version"]
 
 
 def test_a_sweep_knows_its_points(again):
     assert "Points: 2, of which 2 are done" in again("sweep")[0]
 
 
-def test_a_project_predicts_as_it_did_and_can_be_changed(again, tmp_path):
-    printed, expected = again("predict")
+@pytest.mark.parametrize("command", ["predict", "predict others"])
+def test_a_project_predicts_as_it_did_and_can_be_changed(again, tmp_path, command):
+    printed, expected = again(command)
     for now, then in zip(json.loads(printed), expected, strict=True):
         assert now["top"] == pytest.approx(then["top"], abs=1e-3)
-    assert Recognizer(tmp_path / "project").rename("a", "b").classes["b"].taught == 8
+    recognizer = Recognizer(tmp_path / "project")
+    before = recognizer.status()
+    assert recognizer.rename("a", "b").classes["b"].taught == 2 * before.classes["b"].taught
+    assert recognizer.undo().scored == before.scored
+    standing = recognizer.teach(tmp_path / "images")
+    assert (standing.notes[0], standing.classes["b"].taught) == ("New images: 0. Known already: 15.", 5)
+    assert len(list(tmp_path.glob("project/features/*"))) == 1
 
 
-def test_a_category_model_answers_as_it_did(again):
-    printed, expected = again("predict categories")
+@pytest.mark.parametrize(("command", "within"), [("predict categories", 1e-5), ("predict deep categories", 0.05)])
+def test_a_category_model_answers_as_it_did(again, command, within):
+    printed, expected = again(command)
     for now, then in zip(json.loads(printed), expected, strict=True):
-        assert now["confidence"] == pytest.approx(then["confidence"], abs=1e-5)
+        assert now["confidence"] == pytest.approx(then["confidence"], abs=within)

@@ -59,15 +59,17 @@ def test_folders_as_people_keep_them_give_the_same_store(store, tmp_path):
     write_class(root / "__MACOSX" / "train", 1, seed=0)
     (root / "train").rename(root / "Train")
     (root / "test").rename(root / "VAL")
-    assert ingest(tmp_path / "second", open_source(root)).notes == []
+    assert ingest(tmp_path / "second", open_source(root)).notes == [
+        "Skipped, as it is a link back to a folder that holds it: 'Train/a/loop'"
+    ]
     assert contents(tmp_path / "second") == contents(store)
 
 
 def test_classes_may_be_called_train_or_have_accents(tmp_path):
-    for seed, name in enumerate(["train", "test", unicodedata.normalize("NFD", "café")]):
+    for seed, name in enumerate(["train", "toy train", unicodedata.normalize("NFD", "café")]):
         write_class(tmp_path / "photos" / name, 5, seed)
     ingest(tmp_path / "store", open_source(tmp_path / "photos"))
-    assert counts(tmp_path / "store") == dict.fromkeys(["café", "test", "train"], (4, 1))
+    assert counts(tmp_path / "store") == dict.fromkeys(["café", "toy train", "train"], (4, 1))
 
 
 def save_rotated(image, path):
@@ -142,9 +144,7 @@ def test_an_image_that_arrives_under_a_second_label_is_reported(data, store, tmp
     assert "a stored train image of a" in ingest(store, open_source(tmp_path / "later")).notes[-1]
 
 
-@pytest.mark.parametrize(
-    ("train", "other"), [("train", "unlabelled"), ("seg_train", "seg_test/a"), ("train", "eval/a")]
-)
+@pytest.mark.parametrize(("train", "other"), [("train", "bus"), ("cars_train", "extra/a")])
 def test_a_train_folder_that_could_be_a_class_or_a_split_is_refused(tmp_path, train, other):
     for name in f"{train}/a", f"{train}/b", other:
         write_class(tmp_path / name, 2, seed=0)
@@ -155,7 +155,7 @@ def test_a_train_folder_that_could_be_a_class_or_a_split_is_refused(tmp_path, tr
 
 def test_many_skipped_files_are_counted_and_floats_are_not_stored_as_black(tmp_path):
     write_class(tmp_path / "photos" / "a", 1, seed=0)
-    Image.fromarray(np.full((16, 16), 0.5, np.float32)).save(tmp_path / "photos" / "a" / "0.tif")
+    Image.fromarray(np.full((16, 16), 0.5, np.float32)).save(tmp_path / "photos" / "a" / "depth.tif")
     for number in range(100):
         (tmp_path / "photos" / "a" / f"{number}.xml").touch()
     report = ingest(tmp_path / "store", open_source(tmp_path / "photos"))
@@ -187,4 +187,5 @@ def test_images_of_equal_area_but_another_shape_are_not_mistaken_for_squares(tmp
     wide = np.zeros((8, 32, 3), np.uint8)
     wide[:, 10:22] = 255
     ingest(tmp_path, from_dataset([(wide, "a")]))
-    assert (stored_pixels(tmp_path, "a", 16) == 255).all()
+    row = stored_pixels(tmp_path, "a", 16)[0, 8, :, 0]
+    assert (row[:4].max(), row[6:10].min(), row[12:].max()) == (0, 255, 0)

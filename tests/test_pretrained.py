@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from helpers import outcome, quick_run
+from helpers import blobs, outcome, quick_run
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
@@ -19,16 +19,7 @@ from amu.learner.fast_transformer import speed_up
 from amu.learner.folder import RunFolder
 from amu.learner.hardware import Hardware
 from amu.learner.pretrained import Pretrained
-from amu.learner.project.classifier import FALSE_ALARMS, fit
-from amu.learner.project.roster import Entry, Roster
 from amu.memory import InputError
-
-
-def blobs(sizes, width=6, seed=0):
-    random, labels = np.random.default_rng(seed), np.repeat(range(len(sizes)), sizes)
-    return np.random.default_rng(1).normal(size=(len(sizes), width))[labels] + random.normal(
-        size=(len(labels), width)
-    ), labels
 
 
 @given(st.lists(st.integers(2, 40), min_size=2, max_size=6), st.integers(1, 5))
@@ -45,38 +36,6 @@ def test_the_discriminant_is_bayes_rule_for_gaussians_however_the_classes_arrive
     later = Moments.of(features[~early], labels[~early] - first, len(sizes) - first)
     weights, offsets, _ = Moments.of(features[early], labels[early], first).followed_by(later).classifier()
     assert softmax(features @ weights.T + offsets, 1) == pytest.approx(expected, abs=1e-8)
-
-
-def roster_of(labels):
-    return Roster({image: Entry(f"{label:03}", image % 5 == 4) for image, label in enumerate(labels)})
-
-
-def test_confidence_and_false_alarms_are_what_they_claim_on_new_images():
-    (features, labels), (unseen, truth) = blobs([300] * 8), blobs([500] * 8, seed=2)
-    classifier, _ = fit(features.astype(np.float32), roster_of(labels), tuned=False)
-    shares, flags = map(np.array, zip(*map(classifier.judge, unseen), strict=True))
-    for low, high in (0, 0.6), (0.6, 0.9), (0.9, 1):
-        band = (shares.max(1) > low) & (shares.max(1) <= high)
-        assert shares.max(1)[band].mean() == pytest.approx((shares.argmax(1) == truth)[band].mean(), abs=0.05)
-    assert flags.mean() == pytest.approx(FALSE_ALARMS, abs=0.015)
-
-
-def test_confidence_holds_among_many_alike_classes():
-    (features, labels), (unseen, truth) = blobs([25] * 400, 16), blobs([10] * 400, 16, seed=2)
-    random = np.random.default_rng(3)
-    features, unseen = (each + 1.2 * random.normal(size=each.shape) for each in (features, unseen))
-    classifier, _ = fit(features.astype(np.float32), roster_of(labels), tuned=False)
-    shares = np.array([classifier.judge(row)[0] for row in unseen])
-    assert shares.max(1).mean() == pytest.approx((shares.argmax(1) == truth).mean(), abs=0.025)
-
-
-@pytest.mark.parametrize("sizes", [[1], [1, 1], [5], [1, 30], [2, 2, 2]])
-def test_very_few_images_are_recognised_and_none_is_doubted_for_being_alone(sizes):
-    labels = np.repeat(range(len(sizes)), sizes)
-    features = (16 * np.eye(8)[labels] + np.random.default_rng(0).normal(size=(len(labels), 8))).astype(np.float32)
-    classifier, verdicts = fit(features, roster_of(labels), tuned=False)
-    assert [classifier.judge(row)[0].argmax() for row in features] == list(labels)
-    assert not verdicts.doubt.any()
 
 
 def test_features_are_the_models_own_under_its_own_normalisation(backbone):

@@ -171,12 +171,13 @@ def test_a_folder_in_use_is_refused(data, tmp_path):
 
 def test_other_peoples_files_are_never_replaced(data, tmp_path):
     (tmp_path / "checkpoints").mkdir()
+    (tmp_path / "checkpoints/task-001.safetensors").touch()
     with pytest.raises(InputError, match="not an AMU run"):
         quick_run(data, tmp_path, fresh=True)
     (tmp_path / "run.json").write_text('{"from": "another tool"}')
     with pytest.raises(InputError, match="not written by AMU"):
         quick_run(data, tmp_path, fresh=True)
-    assert (tmp_path / "checkpoints").exists()
+    assert (tmp_path / "checkpoints/task-001.safetensors").exists()
 
 
 def test_a_damaged_checkpoint_is_named(data, finished):

@@ -59,6 +59,7 @@ def test_paths_are_relative_to_the_list_and_missing_files_and_labels_are_named(t
 )
 def test_an_unclear_list_is_refused_with_its_cause(tmp_path, content, cause):
     (tmp_path / "list.csv").write_bytes(content)
+    (tmp_path / "a.png").touch()
     with pytest.raises(InputError, match=cause):
         open_source(tmp_path / "list.csv")
 

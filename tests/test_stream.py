@@ -74,7 +74,7 @@ def test_rounds_keep_to_the_quota_and_to_the_images_of_the_recall_update(sizes, 
 def test_a_stream_shows_every_image_before_any_twice_and_keeps_its_size(store):
     with Memory(store) as memory:
         tasks = iter(Run(memory, Rules([["a"], ["b"]], exemplars=5)))
-        everything = Images.decode(next(tasks)[0].read_class("a"), 16)
+        everything = Images.decode(next(tasks)[0].read_class("a"), 16, "whole")
         stream = Stream({"a": everything[:5]}, Rounds(10, draws=[{"a": 2}] * 10), next(tasks)[0], {"a": 7})
         held = [exemplars["a"] for exemplars in stream]
     assert all(len(set(images.ids)) == len(images) == 5 for images in held)

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...memory import InputError
-from ...memory.records import Pixels
+from ...memory.decoding import Pixels, Preparation
 from ...memory.sources import Item
 from ..extractor import Extractor
 from ..hardware import Hardware
@@ -26,6 +26,7 @@ CELL, CELLS, STRIDE, ORIENTATIONS = 6, 4, 4, 8
 DETECTORS, SAMPLED_VIEWS, SAMPLED_PATCHES, LEAST_VIEWS_FOR_PARTS = 1000, 512, 40_000, 100
 ACTIVE_SHARE = 0.1
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
+PREPARATION = Preparation(SIDE)
 
 Skip = Callable[[str, str], None]  # told of each file that can't be read, and why
 
@@ -41,6 +42,7 @@ class ImageFeatures:
     kind: str
     backbone: str = DEFAULT_BACKBONE
     colour_scale: float = 10.0
+    preparation: Preparation = PREPARATION
     arrays: dict[str, Any] = field(default_factory=dict)
 
     def fit_transform(self, files: Sequence[str]) -> Views:
@@ -50,13 +52,13 @@ class ImageFeatures:
             raise InputError(
                 f"parts are learned from the first {LEAST_VIEWS_FOR_PARTS} views or more: use deep features"
             )
-        self.arrays["detectors"] = _fit_detectors(files)
-        colours, shapes = map(np.concatenate, zip(*map(self._measure, _batches(files)), strict=True))
+        self.arrays["detectors"] = _fit_detectors(files, self.preparation)
+        colours, shapes = map(np.concatenate, zip(*map(self._measure, _batches(files, self.preparation)), strict=True))
         self.arrays["thresholds"] = np.quantile(shapes, 1 - ACTIVE_SHARE, axis=0).astype(np.float32)
         return self._join(colours, shapes)
 
     def transform(self, files: Sequence[str], skip: Skip = _refuse) -> Views:
-        parts = [self._join(*self._measure(pixels)) for pixels in _batches(files, skip)]
+        parts = [self._join(*self._measure(pixels)) for pixels in _batches(files, self.preparation, skip)]
         return np.concatenate(parts) if parts else np.empty((0, 0), np.float32)
 
     def name(self, feature: int) -> str:
@@ -108,12 +110,12 @@ def dense_sift(pixels: Pixels) -> Tensor:
     return functional.normalize(clipped, dim=2, eps=0.5)
 
 
-def _fit_detectors(files: Sequence[str]) -> Views:
+def _fit_detectors(files: Sequence[str], preparation: Preparation) -> Views:
     from sklearn.cluster import MiniBatchKMeans
 
     random = np.random.default_rng(0)
     sample = [files[at] for at in random.permutation(len(files))[:SAMPLED_VIEWS]]
-    patches = torch.cat([dense_sift(pixels).flatten(0, 1) for pixels in _batches(sample)])
+    patches = torch.cat([dense_sift(pixels).flatten(0, 1) for pixels in _batches(sample, preparation)])
     patches = patches[patches.norm(dim=1) > 0.99]
     if len(patches) < DETECTORS:
         raise InputError("these views have too little detail to learn parts from")
@@ -124,11 +126,12 @@ def _fit_detectors(files: Sequence[str]) -> Views:
     return functional.normalize(torch.from_numpy(centres)).numpy()
 
 
-def _batches(files: Sequence[str], skip: Skip = _refuse) -> Iterator[Pixels]:
+def _batches(files: Sequence[str], preparation: Preparation, skip: Skip = _refuse) -> Iterator[Pixels]:
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         for start in range(0, len(files), BATCH):
             part, images = files[start : start + BATCH], []
-            for file, view in zip(part, pool.map(lambda file: Item(file, None, file).view(SIDE), part), strict=True):
+            views = pool.map(lambda file: Item(file, None, file).view(preparation), part)
+            for file, view in zip(part, views, strict=True):
                 skip(file, view) if isinstance(view, str) else images.append(view.pixels)
             if images:
                 yield np.stack(images)

@@ -75,6 +75,10 @@ class Pupil:
             raise InputError(f"{path} was taught with other {changed[0]}: give the same, or start another model")
         if not isinstance(self.features, TableFeatures):
             self.features.arrays = {name: value for name, value in saved.items() if isinstance(value, np.ndarray)}
+            if not self.is_new:  # a model that doesn't say was taught from crops
+                self.features.preparation = self.features.preparation._replace(
+                    framing=saved.get("framing", "crop"), adapt_tones=saved.get("adapt_tones", False)
+                )
 
     def views(self, files: Sequence[str]) -> Views:
         return self.features.fit_transform(files) if self.is_new else self.features.transform(files)
@@ -99,8 +103,11 @@ class Pupil:
             self.learner.partial_fit(views[own], lesson.labels[own], lesson.categories, keys[own])
         if lesson.zero_is_unknown is not None:
             self.zero_is_unknown = lesson.zero_is_unknown
-        arrays = getattr(self.features, "arrays", {})
-        self.learner.save(self.path, self._choices() | arrays | {"zero_is_unknown": self.zero_is_unknown})
+        extras = self._choices() | {"zero_is_unknown": self.zero_is_unknown}
+        if not isinstance(self.features, TableFeatures):
+            _, framing, adapt_tones = self.features.preparation
+            extras |= self.features.arrays | {"framing": framing, "adapt_tones": adapt_tones}
+        self.learner.save(self.path, extras)
         self.is_new = False
 
     def answers(self, views: Views) -> list[Answer]:

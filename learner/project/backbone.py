@@ -1,6 +1,7 @@
 """A project's backbones: the files, and the last one loaded. Importing this loads torch."""
 
 import threading
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import torch
@@ -9,7 +10,7 @@ from safetensors import SafetensorError
 from ...memory import InputError
 from ...memory.files import damaged
 from ..extractor import Extractor
-from ..hardware import Hardware
+from ..hardware import Hardware, borrowed_settings
 from ..pretrained import Pretrained
 from .folder import REMEDY
 
@@ -26,15 +27,17 @@ def load(file: Path) -> Pretrained:
 
 
 class Engine:
-    """Where a recogniser computes."""
+    """Where a recogniser computes. `exact` is for float32 throughout, on fully decoded images."""
 
-    def __init__(self, device: str, threads: int | None, float32: bool) -> None:
-        self.threads = threads or torch.get_num_threads()
-        found = Hardware.claim(device, self.threads)
-        if float32:
-            torch.backends.cudnn.allow_tf32 = False
-        self.hardware = Hardware(found.device, torch.float32) if float32 else found
+    def __init__(self, device: str, threads: int | None, exact: bool) -> None:
+        self.threads, self.exact, found = threads or torch.get_num_threads(), exact, Hardware.find(device)
+        self.hardware = Hardware(found.device, torch.float32) if exact else found
+        self._own_threads = threads
         self._extractors: dict[Path, Extractor] = {}
+
+    def computing(self) -> AbstractContextManager[None]:
+        """torch's settings for a call. The process may be someone's server, so they are put back afterwards."""
+        return borrowed_settings(self._own_threads, without_tf32=self.exact and self.hardware.device.type == "cuda")
 
     def extractor(self, file: Path) -> Extractor:
         """Two are kept: one to predict with, while a teach fills in the features of its successor."""

@@ -1,11 +1,10 @@
 """The changes to a project: teach, rename, undo and forget. Each ends by fitting the classifier anew."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from ...evaluation.standing import Standing
 from ...memory import InputError, Source, Store, ingest
@@ -22,8 +21,10 @@ from .classifier import fit
 from .features import KeptFeatures
 from .folder import Manifest, Model, ProjectFolder, Version
 from .forgetting import images_of, take_off_disk
-from .hold_out import with_hold_out
-from .lessons import Lesson, class_name, respelled, speller, take_in
+from .groups import find_groups
+from .hold_out import tunable
+from .inputs import class_name, respelled, speller
+from .lessons import Lesson, take_in
 from .pictures import Pictures
 from .review import report_of, standing_of
 from .roster import Roster
@@ -44,15 +45,19 @@ class Change:
 
     def teach(self, source: Source, settings: Settings) -> Standing:
         version = self._with_backbone(settings)
-        source = with_hold_out(respelled(source, self._roster.classes))
+        source = replace(
+            respelled(source, self._roster.classes), parent="", near_copies=False, adapt_tones=version.adapt_tones
+        )
         self._observer.ingesting(len(source))
         report = ingest(self._folder.store, source, self._observer.advance)
         lesson = take_in(self._roster, report.origins)
         notes = source.notes + skipped(report.unreadable) + lesson.notes
         if not lesson.classes:
             raise InputError(f"there is nothing to learn. {notes[-1]}")
+        if not version.tuned and self._roster.tuned_on.any():  # the backbone was replaced
+            lesson = replace(lesson, roster=lesson.roster.with_tuned_on(()))
         if settings.fine_tune:
-            version = self._fine_tuned(version, lesson, settings, notes)
+            return self._append(*self._fine_tuned(version, lesson, settings, notes), notes)
         return self._append(version, lesson.roster, notes)
 
     def rename(self, old: str, new: str) -> Standing:
@@ -80,7 +85,7 @@ class Change:
         return self._commit([*self._versions, last], undone, [f"Redid the {last.change} of {last.date}."])
 
     def forget(self, classes: Collection[str], images: Collection[Path | str]) -> Standing:
-        rosters = {version.roster: self._folder.roster([version]) for version in self._versions + self._undone}
+        rosters = {v.roster + v.backbone: self._folder.roster([v]) for v in self._versions + self._undone}
         try:
             with Store(self._folder.store) as store:
                 names, doomed, notes = images_of(classes, self._roster, rosters.values(), store)
@@ -92,7 +97,7 @@ class Change:
             raise InputError(f"an interrupted forget is now complete. As for this one, {error}") from error
 
         def scrubbed(version: Version) -> Version:
-            roster = rosters[version.roster].without(doomed, names)
+            roster = rosters[version.roster + version.backbone].without(doomed, names)
             return version.model_copy(update={"roster": self._folder.add("rosters", roster.to_bytes())})
 
         notes.insert(0, f"Forgot {len(doomed):,} of the images. This can't be undone.")
@@ -103,77 +108,106 @@ class Change:
     def _with_backbone(self, settings: Settings) -> Version:
         """The next version, before its roster is known. It has a new backbone if one is asked for."""
         last = self._versions[-1] if self._versions else None
-        if last and not settings.backbone:
-            if settings.image_size not in (None, last.image_size):
-                raise InputError(f"the project's images have {last.image_size} px: to change that, give --backbone too")
-            return last.model_copy(update={"change": "teach", "date": _now()})
+        framing = settings.framing or (last.framing if last else "whole")
+        same_backbone = last and last.model_copy(update={"change": "teach", "date": _now(), "framing": framing})
+        if same_backbone and not settings.backbone:
+            if settings.image_size not in (None, size := same_backbone.image_size):
+                raise InputError(f"the project's images have {size} px: to change that, give --backbone too")
+            return same_backbone
         from ..pretrained import Pretrained
 
         size = settings.image_size or (last.image_size if last else PRETRAINED_SIZE)
         backbone = Pretrained.named(str(settings.with_recipe().backbone), size)
-        source, name = backbone.description.source, self._folder.add("backbones", backbone.to_bytes())
-        if last and name == last.original:  # given again, as on the first teach: fine-tuning is kept
-            return last.model_copy(update={"change": "teach", "date": _now()})
+        name = self._folder.add("backbones", backbone.to_bytes())
+        if same_backbone and name == same_backbone.original:  # given again, as on the first teach: fine-tuning is kept
+            return same_backbone
         return Version(
-            change="teach", date=_now(), roster="", backbone=name, original=name, source=source, image_size=size
+            change="teach",
+            date=_now(),
+            roster="",
+            backbone=name,
+            original=name,
+            source=backbone.description.source,
+            image_size=size,
+            framing=framing,
+            adapt_tones=last.adapt_tones if last else True,  # the stored images were decoded that way
         )
 
-    def _fine_tuned(self, version: Version, lesson: Lesson, settings: Settings, notes: list[str]) -> Version:
+    def _fine_tuned(
+        self, version: Version, lesson: Lesson, settings: Settings, notes: list[str]
+    ) -> tuple[Version, Roster]:
         from ..exemplars import Images
         from .backbone import load
         from .fine_tuning import fine_tune
 
-        backbone, engine = load(self._folder.file("backbones", version.backbone)), self._engine()
-        with Store(self._folder.store) as store:
+        backbone, engine, roster = load(self._folder.file("backbones", version.backbone)), self._engine(), lesson.roster
+        tuned_on = set(roster.ids[roster.tuned_on].tolist())
+        with Store(self._folder.store) as store, engine.computing():
             pictures = Pictures(store)
-            repaired = fine_tune(
-                backbone,
-                lesson,
-                lambda ids: self._features(version, ids, pictures),
-                lambda ids: Images(ids, pictures.pixels(ids, version.image_size, engine.threads)),
-                settings.with_recipe(),
-                engine,
-                self._observer,
-            )
+
+            def images(ids: Ids) -> Images:
+                tuned_on.update(ids.tolist())
+                return Images(ids, pictures.pixels(ids, version.image_size, version.framing, engine.threads))
+
+            features = self._features(version, roster.ids, pictures)
+            allowed = tunable(roster, find_groups(features, roster.labels, roster.given_groups, roster.held_out))
+            settings = settings.with_recipe()
+            repaired = fine_tune(backbone, lesson, allowed, features, images, settings, engine, self._observer)
         if repaired:
             notes.append(f"Found forgotten after fine-tuning, and trained on again: {name_some(repaired, 20)}")
-        return version.model_copy(update={"backbone": self._folder.add("backbones", backbone.to_bytes())})
+        name = self._folder.add("backbones", backbone.to_bytes())
+        return version.model_copy(update={"backbone": name}), roster.with_tuned_on(tuned_on)
 
     def _features(self, version: Version, ids: Ids, pictures: Pictures) -> Floats:
-        kept = KeptFeatures(self._folder.features / version.backbone)
+        kept = KeptFeatures(self._folder.features / version.features)
         if len(lacking := kept.lacking(ids)):
             engine = self._engine()
             extractor = engine.extractor(self._folder.file("backbones", version.backbone))
 
-            def compute(ids: Ids) -> Floats:
-                parts = []
-                for rows in extractor.portions(len(ids)):
-                    parts.append(extractor(pictures.pixels(ids[rows], version.image_size, engine.threads)))
-                    self._observer.advance(len(parts[-1]))
-                return np.concatenate(parts)
+            def computed() -> Iterator[tuple[Ids, Floats]]:
+                for part in (lacking[rows] for rows in extractor.portions(len(lacking))):
+                    yield part, extractor(pictures.pixels(part, version.image_size, version.framing, engine.threads))
+                    self._observer.advance(len(part))
 
             self._observer.begin(f"Looking at {len(lacking):,} images", len(lacking))
-            kept.add(lacking, compute)
+            with engine.computing():
+                kept.add(computed())
         return kept.of(ids)
 
     def _append(self, version: Version, roster: Roster, notes: list[str]) -> Standing:
-        version.roster = self._folder.add("rosters", roster.to_bytes())
-        if [(last.roster, last.backbone) for last in self._versions[-1:]] == [(version.roster, version.backbone)]:
+        if self._versions and (self._roster, self._versions[-1].features) == (roster, version.features):
             return self._commit(self._versions, self._undone, [*notes, "Nothing has changed."])
-        return self._commit([*self._versions, version], [], notes)
+        version.roster = self._folder.add("rosters", roster.to_bytes())
+        return self._commit([*self._versions, version], [], notes, roster=roster)
 
     def _commit(
-        self, versions: list[Version], undone: list[Version], notes: list[str], purge: bool = False
+        self,
+        versions: list[Version],
+        undone: list[Version],
+        notes: list[str],
+        purge: bool = False,
+        roster: Roster | None = None,
     ) -> Standing:
-        roster, before, kept = self._folder.roster(versions), self._model.manifest, versions[-MOST_UNDOS - 1 :]
+        """`roster` is the last version's, if the caller has it at hand."""
+        roster, before, kept = (
+            roster or self._folder.roster(versions),
+            self._model.manifest,
+            versions[-MOST_UNDOS - 1 :],
+        )
         shortened = before.shortened or kept != versions
         manifest = Manifest(versions=kept, undone=undone, shortened=shortened, purging=purge or before.purging)
         model = Model(manifest)
         with Store(self._folder.store) as store:
             pictures = Pictures(store)
-            if roster.entries:
-                model = Model(manifest, *fit(self._features(kept[-1], roster.ids, pictures), roster, kept[-1].tuned))
-                manifest.standing = standing_of(model, roster, self._model, self._roster)
+            if roster.classes:
+                features = self._features(kept[-1], roster.ids, pictures)
+                groups = find_groups(features, roster.labels, roster.given_groups, roster.held_out)
+                model = Model(manifest, *fit(features, roster, groups))
+                manifest.standing = standing_of(model, roster, groups, self._model, self._roster)
+            # Only `forget` takes images out of a roster, so the newest has all that a redo could restore.
+            restorable = roster.entries.keys() | self._folder.roster(undone[:1]).entries.keys()
+            manifest.standing.undone = len(restorable) - len(roster.entries)
+            manifest.purging |= pictures.count_besides(restorable) > 0
             report = report_of(self._folder.path.resolve().name, model, roster, pictures, notes)
         self._folder.commit(model)
         write_atomically(self._folder.report, report.encode())
@@ -181,7 +215,7 @@ class Change:
             if manifest.purging:
                 take_off_disk(self._folder, model)
         except (InputError, OSError) as error:
-            problem = f"forgotten images are out of the model, but still on disk until the next change: {error}"
+            problem = f"removed images are out of the model, but still on disk until the next change: {error}"
             if purge:
                 raise OSError(problem) from error
             notes = [*notes, f"Some {problem}"]

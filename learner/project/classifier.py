@@ -1,20 +1,20 @@
 """A project's classifier: the discriminant, with a calibrated confidence and a flag for the unfamiliar."""
 
 from dataclasses import dataclass
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import softmax
 
 from ...evaluation.metrics import Labels
+from ...memory.near_copies import Positions
 from ..discriminant import Floats, Moments
+from .cross_validation import left_out_distances
 from .roster import Roster
 
-FOLDS = 5
 FALSE_ALARMS = 0.03
 RIVALS = 20  # the classes beyond these have no weight in an image's doubt
-ROWS_AT_ONCE = 1024
 TEMPERATURES = np.geomspace(0.25, 4096, 57)
 MOST_CALIBRATED, MOST_CALIBRATED_LOGITS = 5000, 2_000_000
 
@@ -36,48 +36,48 @@ class Classifier:
 
 
 class Verdicts(NamedTuple):
-    """Of each image, by a classifier that was fitted without it. `doubt` is how much likelier `predicted` is than its
-    label, and is 0 for an image that is all there is of its class."""
+    """Of each image, by a classifier that was fitted without its group.
+
+    `doubt` is how much likelier `predicted` is than its label. `scored` marks the images that the accuracy counts.
+    """
 
     predicted: Labels
     doubt: Floats
+    scored: NDArray[np.bool_]
 
 
-def fit(features: Floats, roster: Roster, tuned: bool) -> tuple[Classifier, Verdicts]:
-    """If the backbone was `tuned` on the training images, only the held-out ones can show how sure to be."""
+def fit(features: Floats, roster: Roster, groups: Positions) -> tuple[Classifier, Verdicts]:
+    """The classifier of all images that aren't held out, calibrated by cross-validation over `groups`."""
     labels, training, classes = roster.labels, ~roster.held_out, len(roster.classes)
-    folds = np.full(len(labels), FOLDS)
-    folds[np.flatnonzero(training)[np.argsort(labels[training], kind="stable")]] = np.arange(training.sum()) % FOLDS
-    by_fold = [Moments.of(features[folds == fold], labels[folds == fold], classes) for fold in range(FOLDS)]
-    moments = reduce(Moments.joined, by_fold)
+    moments = Moments.of(features[training], labels[training], classes)
 
-    judged = ~training | (moments.counts[labels] > 1)  # each fold leaves it another image of its class
-    fair = judged & ~training if tuned and not training.all() else judged
-    calibrated = np.flatnonzero(fair)[: min(MOST_CALIBRATED, MOST_CALIBRATED_LOGITS // classes)]
+    # An image can be judged if its class has others outside its group, and fairly if the backbone never saw that group.
+    _, in_class = np.unique(groups * classes + labels, return_inverse=True)
+    judged = moments.counts[labels] > np.bincount(in_class, training)[in_class]
+    fair = judged & ~np.isin(groups, groups[roster.tuned_on])
+    tested = np.isin(labels, labels[fair & ~training])
+    scored = fair & (~training | ~tested) & (classes > 1)
+    # Held-out images have a say in the calibration only if fine-tuning has used up the others.
+    calibrating = fair if roster.tuned_on.any() else fair & training
+    calibrating = calibrating if calibrating.any() else judged
+    sampled = calibrating & (calibrating.cumsum() <= min(MOST_CALIBRATED, MOST_CALIBRATED_LOGITS // classes))
 
-    rivals = np.empty((len(labels), min(RIVALS, classes)), np.int64)
-    logits, distance, sample = np.empty(rivals.shape), np.empty(len(labels)), np.empty((len(calibrated), classes))
-    for fold in np.unique(folds):
-        rows = np.flatnonzero(folds == fold)
-        rest = moments if fold == FOLDS else moments.without(by_fold[fold])
-        fitted = _classifier(rest if rest.counts.any() else moments)
-        for part in np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1):
-            scores = features[part] @ fitted.weights.T + fitted.offsets
-            best = np.argpartition(scores, -rivals.shape[1])[:, -rivals.shape[1] :]  # for one rank, it is vectorised
-            rivals[part] = np.take_along_axis(best, np.argsort(-np.take_along_axis(scores, best, 1)), 1)
-            logits[part] = np.take_along_axis(scores, rivals[part], 1)
-            distance[part] = (features[part] @ fitted.precision * features[part]).sum(1) / 2 - logits[part, 0]
-            sample[np.isin(calibrated, part)] = scores[np.isin(part, calibrated)]
+    predicted, own = np.empty(len(labels), np.int64), np.empty(len(labels))
+    nearest, sample = np.empty((len(labels), min(RIVALS, classes))), np.empty((sampled.sum(), classes))
+    place_in_sample = sampled.cumsum() - 1
+    for rows, distances in left_out_distances(moments, features, labels, training, groups):
+        predicted[rows], own[rows] = distances.argmin(1), distances[np.arange(len(rows)), labels[rows]]
+        nearest[rows] = np.partition(distances, nearest.shape[1] - 1)[:, : nearest.shape[1]]
+        sample[place_in_sample[rows[sampled[rows]]]] = distances[sampled[rows]]
 
-    temperature = _temperature(sample, (rivals[:, 0] == labels)[calibrated])
-    reach = np.quantile(distance[fair], 1 - FALSE_ALARMS, method="higher") if fair.any() else np.inf
-    shares = softmax(logits / temperature, 1)
-    doubt = judged * (shares[:, 0] - (shares * (rivals == labels[:, None])).sum(1))
-    return _classifier(moments, temperature, float(reach)), Verdicts(rivals[:, 0].copy(), doubt.astype(np.float32))
-
-
-def _classifier(moments: Moments, temperature: float = 1.0, reach: float = np.inf) -> Classifier:
-    return Classifier(*(np.array(part / temperature, np.float32, order="C") for part in (*moments.classifier(), reach)))
+    temperature = _temperature(-sample, (predicted == labels)[sampled])
+    least = nearest.min(1)
+    reach = np.quantile(least[calibrating], 1 - FALSE_ALARMS, method="higher") if calibrating.any() else np.inf
+    doubt = np.zeros(len(labels), np.float32)
+    odds = np.exp((least[judged, None] - nearest[judged]) / temperature)
+    doubt[judged] = (1 - np.exp((least[judged] - own[judged]) / temperature)) / odds.sum(1)
+    parts = (np.array(part / temperature, np.float32, order="C") for part in (*moments.classifier(), reach))
+    return Classifier(*parts), Verdicts(predicted, doubt, scored)
 
 
 def _temperature(logits: Floats, right: np.ndarray) -> float:

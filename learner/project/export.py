@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ...memory import InputError
+from ...memory.decoding import Preparation
 from ..batches import as_input
 from ..pretrained import Pretrained
 from .classifier import Classifier
@@ -29,25 +30,30 @@ class Whole(nn.Module):
         return logits.softmax(1), distance > head["reach"]
 
 
-def as_onnx(backbone: Pretrained, classifier: Classifier, labels: list[str]) -> bytes:
+def as_onnx(backbone: Pretrained, preparation: Preparation, classifier: Classifier, labels: list[str]) -> bytes:
     if not find_spec("onnxscript"):
         raise InputError("exporting needs ONNX Script: pip install onnxscript")
-    size = backbone.description.image_size
+    import onnx
+
+    from .onnx_resizing import resizing
+
+    size = preparation.size
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # of torch's own internals
         program = torch.onnx.export(
             Whole(backbone, classifier).eval().requires_grad_(False),
             (torch.zeros(2, size, size, 3, dtype=torch.uint8),),
-            input_names=["images"],
+            input_names=["squares"],
             output_names=["probabilities", "unfamiliar"],
             dynamic_shapes=({0: "batch"},),
+            opset_version=18,
             verbose=False,
         )
     assert program
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    program.model.metadata_props["labels"] = json.dumps(labels)
-    program.model.metadata_props["images"] = (
-        f"RGB bytes, upright, scaled by the short side and cropped to {size}x{size}"
-    )
-    return program.model_proto.SerializeToString()
+    model, first = program.model_proto, onnx.compose.add_prefix(resizing(preparation), "resize/", rename_inputs=False)
+    first.ir_version = model.ir_version
+    whole = onnx.compose.merge_models(first, model, [(first.graph.output[0].name, "squares")])
+    onnx.helper.set_model_props(whole, {"labels": json.dumps(labels), "images": "RGB bytes, upright, of any size"})
+    return whole.SerializeToString()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ...evaluation import check_recall
@@ -28,23 +29,23 @@ MOST_NEW_IMAGES = 6000  # they are all in memory
 def fine_tune(
     backbone: Pretrained,
     lesson: Lesson,
-    features_of: Callable[[Ids], Floats],
+    allowed: NDArray[np.bool_],
+    earlier_features: Floats,
     load: Callable[[Ids], Images],
     settings: Settings,
     engine: Engine,
     observer: Observer,
 ) -> list[str]:
-    """Trains `backbone` in place, given the features that it had before. Returns the classes that were repaired."""
+    """Trains `backbone` in place on the roster's `allowed` images. Returns the classes that were repaired."""
     roster, random = lesson.roster, np.random.default_rng(settings.seed)
-    ids = {name: roster.ids[(roster.labels == n) & ~roster.held_out] for n, name in enumerate(roster.classes)}
+    ids = {name: roster.ids[(roster.labels == n) & allowed] for n, name in enumerate(roster.classes)}
     old = [name for name in ids if name not in lesson.classes]
     count = max(2, min(settings.exemplars, MOST_EXEMPLARS // len(ids)))
 
     def by_class(wanted: dict[str, Ids]) -> dict[str, Tensor]:
-        found = torch.from_numpy(features_of(np.concatenate([*wanted.values()])))
-        return dict(zip(wanted, found.split([*map(len, wanted.values())]), strict=True))
+        return {name: torch.from_numpy(earlier_features[roster.ids.searchsorted(of)]) for name, of in wanted.items()}
 
-    features = by_class({name: ids[name] for name in old}) if old else {}
+    features = by_class({name: ids[name] for name in old})
 
     def drawn(name: str, most: int) -> Images:
         return load(random.permutation(ids[name])[:most])

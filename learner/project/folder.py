@@ -1,26 +1,38 @@
 """A project's folder. Replacing model.safetensors commits a change: it names all else that counts."""
 
 import hashlib
-import shutil
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from ...evaluation.standing import Standing
 from ...memory import InputError
-from ...memory.files import damaged, lock, require_format, write_atomically
+from ...memory.decoding import Framing, Preparation
+from ...memory.files import (
+    damaged,
+    lock,
+    named_like,
+    remove_own,
+    require_format,
+    safetensors_metadata,
+    write_atomically,
+)
 from .classifier import Classifier, Verdicts
+from .features import FILE_NAME
 from .roster import Roster
 
-FORMAT = 1
+FORMAT = 2
 LOCK = ".project.lock"
 REMEDY = "restore the project from a copy"
+HASH = "[0-9a-f]{16}"
 Kind = Literal["rosters", "backbones"]
 SUFFIXES = {"rosters": ".msgpack", "backbones": ".safetensors"}
 
@@ -28,7 +40,7 @@ SUFFIXES = {"rosters": ".msgpack", "backbones": ".safetensors"}
 class Version(BaseModel):
     """The project after one change. `roster` and `backbone` are hashes, which name their files.
 
-    `original` is the backbone's hash before any fine-tuning.
+    `original` is the backbone's hash before any fine-tuning. The defaults are how format 1 prepared images.
     """
 
     change: Literal["teach", "rename"]
@@ -38,6 +50,17 @@ class Version(BaseModel):
     original: str
     source: str
     image_size: int
+    framing: Framing = "crop"
+    adapt_tones: bool = False
+
+    @property
+    def preparation(self) -> Preparation:
+        return Preparation(self.image_size, self.framing, self.adapt_tones)
+
+    @property
+    def features(self) -> str:
+        """The name of the folder that has its images' features."""
+        return self.backbone if self.framing == "crop" else f"{self.backbone}-{self.framing}"
 
     @property
     def tuned(self) -> bool:
@@ -101,27 +124,38 @@ class ProjectFolder:
 
     def read(self) -> Model:
         self.stamp()
+        content = self.model.read_bytes()  # once, as a change may replace the file at any moment
         try:
-            with safe_open(self.model, "numpy") as file:
-                require_format(self.model, int(file.metadata()["format"]), FORMAT)
-                manifest = Manifest.model_validate_json(file.metadata()["manifest"])
-                if not manifest.standing.classes:
-                    return Model(manifest)
-                classifier = Classifier(*map(file.get_tensor, Classifier.__dataclass_fields__))
-                return Model(manifest, classifier, Verdicts(*map(file.get_tensor, Verdicts._fields)))
+            arrays, metadata = safetensors.numpy.load(content), safetensors_metadata(content)
+            if int(metadata["format"]) != 1:
+                require_format(self.model, int(metadata["format"]), FORMAT)
+            manifest = Manifest.model_validate_json(metadata["manifest"])
+            if not manifest.standing.with_mistakes_counted().classes:
+                return Model(manifest)
+            # Format 1 judged its images without groups, so a change can't be compared with those verdicts.
+            arrays.setdefault("scored", np.zeros(len(arrays["predicted"]), bool))
+            classifier = Classifier(*(arrays[name] for name in Classifier.__dataclass_fields__))
+            return Model(manifest, classifier, Verdicts(*(arrays[name] for name in Verdicts._fields)))
         except (SafetensorError, KeyError, TypeError, ValueError) as error:
             raise damaged(self.model, REMEDY) from error
 
     def commit(self, model: Model) -> None:
-        """And then delete the files that it no longer names."""
+        """And then delete those of our files that it no longer names."""
         arrays = vars(model.classifier) | model.verdicts._asdict() if model.classifier and model.verdicts else {}
         metadata = {"format": str(FORMAT), "manifest": model.manifest.model_dump_json()}
         write_atomically(self.model, safetensors.numpy.save(arrays, metadata))
         versions = model.manifest.versions + model.manifest.undone
         named = {name for version in versions for name in (version.roster, version.backbone)}
-        for path in (path for kind in (*SUFFIXES, "features") for path in self.path.glob(f"{kind}/*")):
-            if path.stem not in named:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        for kind, suffix in SUFFIXES.items():
+            remove_own(
+                file for file in named_like(self.path / kind, HASH + re.escape(suffix)) if file.stem not in named
+            )
+        for folder in self.feature_folders():
+            if folder.name not in {version.features for version in versions}:
+                remove_own(named_like(folder, FILE_NAME), [folder])
+
+    def feature_folders(self) -> list[Path]:
+        return [path for path in self.features.glob("*/") if re.fullmatch(f"{HASH}(-whole)?", path.name)]
 
     def file(self, kind: Kind, name: str) -> Path:
         return self.path / kind / (Path(name).name + SUFFIXES[kind])
@@ -139,7 +173,7 @@ class ProjectFolder:
         file = self.file("rosters", versions[-1].roster)
         if not file.is_file() or hashlib.sha256(content := file.read_bytes()).hexdigest()[:16] != file.stem:
             raise damaged(file, REMEDY)
-        return Roster.from_bytes(content)
+        return Roster.from_bytes(content, versions[-1].tuned)
 
     def _absent(self) -> InputError:
         return InputError(f"{self.path} is not a project: make one with 'amu teach'")

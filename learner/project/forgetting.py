@@ -10,7 +10,7 @@ from ...memory.errors import name_some
 from ...memory.forget import retain
 from .features import KeptFeatures
 from .folder import Model, ProjectFolder
-from .lessons import speller
+from .inputs import speller
 from .roster import Roster
 
 
@@ -40,9 +40,9 @@ def images_of(
 
 def take_off_disk(folder: ProjectFolder, model: Model) -> None:
     """All images and features that no version has."""
-    rosters = (folder.roster([version]).ids for version in model.manifest.versions + model.manifest.undone)
-    wanted = np.unique(np.concatenate([np.empty(0, np.int64), *rosters]))
-    for features in folder.features.glob("*"):
+    rosters = (folder.roster([version]) for version in model.manifest.versions + model.manifest.undone)
+    wanted = np.fromiter({image for roster in rosters for image in roster.entries}, np.int64)
+    for features in folder.feature_folders():
         KeptFeatures(features).retain(wanted)
     retain(folder.store, wanted)
     model.manifest.purging = False

@@ -1,44 +1,28 @@
-"""Which of a project's new images are held out.
+"""The images that fine-tuning leaves alone, so that the tuned model can still be judged."""
 
-The rule is the store's, but it is applied to the roster: the store also has what was undone or never committed.
-"""
+import numpy as np
+from numpy.typing import NDArray
 
-from collections import defaultdict
-from collections.abc import Mapping
-
-from ...memory import Source
-from ...memory.index import ClassIndex, Split
-from ...memory.records import Record
-from ...memory.sources import Item
-from ...memory.splits import Intake, anchor_groups
-from .roster import Entry
+from ...memory.near_copies import Positions
+from ...memory.splits import HOLD_OUT_SHARE
+from .groups import by_value
+from .roster import Roster
 
 
-def with_hold_out(source: Source) -> Source:
-    """A class that the source's test split lacks gets a share held out, as if there were no splits."""
-    tested = {name for name, items in source.classes.items() if any(item.split == "test" for item in items)}
-    unsplit = {
-        name: [item._replace(split=None) for item in source.classes[name]] for name in source.classes.keys() - tested
-    }
-    return Source(source.classes | unsplit, source.notes)
+def tunable(roster: Roster, groups: Positions) -> NDArray[np.bool_]:
+    """Which images the backbone may train on: all but the test images, and a fifth of each class that has none.
 
-
-def placed(new: Mapping[str, Mapping[int, Item]], known: Mapping[int, Entry]) -> dict[int, Entry]:
-    """Entries for the `new` images, which are by label and digest."""
-    source = Source({label: [*items.values()] for label, items in new.items()})
-    groups, anchors = {entry.group: entry.split for entry in known.values() if entry.group}, anchor_groups(source)
-    earlier: dict[str, dict[Split, dict[int, Record]]] = defaultdict(lambda: defaultdict(dict))
-    for image, entry in known.items():
-        if entry.label in new:
-            earlier[entry.label][entry.split][image] = _without_pixels(image, entry.group)
-    entries: dict[int, Entry] = {}
-    for label, items in source.classes.items():
-        index = ClassIndex().extended(earlier[label])
-        arrivals = [(item.split, _without_pixels(image, item.group)) for image, item in new[label].items()]
-        held_out = Intake(items, index, groups, anchors).choose(arrivals, index)["test"]
-        entries |= {image: Entry(label, image in held_out, item.group) for image, item in new[label].items()}
-    return entries
-
-
-def _without_pixels(image: int, group: int) -> Record:
-    return Record(image, 0, b"", "", group)
+    That fifth is made of whole groups that it has never trained on. The classifier still learns from them.
+    """
+    spared, seen = np.zeros(len(groups), bool), np.isin(groups, groups[roster.tuned_on])  # `spared` is by group
+    for rows in by_value(roster.labels):
+        if roster.held_out[rows].any():
+            continue
+        lacking = max(1, round(HOLD_OUT_SHARE * len(rows))) - spared[groups[rows]].sum()
+        unseen, sizes = np.unique(groups[rows[~seen[rows]]], return_counts=True)
+        for group, size in zip(unseen, sizes, strict=True):
+            if not spared[group] and size <= 2 * lacking and size <= len(rows) / 2:
+                spared[group], lacking = True, lacking - size
+    chosen = ~roster.held_out & ~spared[groups]
+    # A group may span classes, and so take all of one.
+    return chosen | (~roster.held_out & ~np.isin(roster.labels, roster.labels[chosen]))

@@ -1,11 +1,11 @@
 """A project from Python."""
 
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...evaluation.standing import Standing
 from ...memory import InputError
@@ -14,17 +14,17 @@ from ...memory.files import write_atomically
 from ...memory.sources import Item
 from ..progress import Observer
 from ..settings import Settings
-from .classifier import Classifier
 from .folder import Model, ProjectFolder, Version
-from .lessons import Images, Teachable, as_source, items_of
+from .inputs import Images, Teachable, as_source, items_of, require_clear_classes
 from .predictor import Prediction, Predictor
 
 if TYPE_CHECKING:
     from .backbone import Engine
     from .changes import Change
 
+Result = TypeVar("Result")
 TEACH_SETTINGS = {"backbone", "image_size", "fine_tune", "epochs", "learning_rate", "exemplars", "threshold"}
-TEACH_SETTINGS |= {"augment", "batch_size", "seed"}
+TEACH_SETTINGS |= {"augment", "batch_size", "seed", "framing"}
 
 
 class Recognizer:
@@ -53,14 +53,18 @@ class Recognizer:
 
         self._engine = engine
 
-    def teach(self, images: Teachable, **settings: Any) -> Standing:
-        """`images` is a source, a folder of one class, or images by label. `settings` are in `TEACH_SETTINGS`."""
+    def teach(self, images: Teachable, *, exclude: Sequence[str] = (), **settings: Any) -> Standing:
+        """`images` is a source, a folder of one class, or images by label. Returns how each class now does.
+
+        `exclude` has patterns of files and folders to leave out. `settings` are those in `TEACH_SETTINGS`.
+        """
         if unknown := settings.keys() - TEACH_SETTINGS:
             raise InputError(f"teach has no setting {name_some(sorted(unknown))}")
         chosen = Settings.checked(settings | {"recipe": "pretrained", "method": "balanced"})
         if not chosen.fine_tune and (chosen.epochs or chosen.learning_rate):
             raise InputError("--epochs and --learning-rate have an effect only with --fine-tune")
-        source = as_source(images, self._folder.path)
+        source = as_source(images, self._folder.path, exclude)
+        require_clear_classes(source, self._model().manifest.standing.classes if self._folder.model.exists() else ())
         with self._change(create=True) as change:
             return change.teach(source, chosen)
 
@@ -81,14 +85,15 @@ class Recognizer:
 
     def forget(self, classes: Collection[str] = (), images: Images = ()) -> Standing:
         """For good. An image is given as it was taught, or by the name or the id that the report shows."""
-        names = [item.content if isinstance(item.content, str) else str(_digest(item)) for item in items_of(images)]
+        adapt_tones = all(version.adapt_tones for version in self.history())
+        names = [_name_or_id(item, adapt_tones) for item in items_of(images)]
         if not (classes or names):
             raise InputError("say what to forget, with --class NAME or --image FILE")
         with self._change() as change:
             return change.forget([classes] if isinstance(classes, str) else classes, names)
 
     def status(self) -> Standing:
-        """How each class does on the hold-out."""
+        """The estimated accuracy on new images, and how each class does."""
         return self._model().manifest.standing.model_copy(deep=True)
 
     def history(self) -> list[Version]:
@@ -98,39 +103,45 @@ class Recognizer:
         """`images` is a path, a folder, a PIL image or an array, or several of them."""
         if top < 1:
             raise InputError("--top must be 1 or more")
-        return self._predictor().predict(items_of(images), top)
+        return self._with_model(self._predictor).predict(items_of(images), top)
 
-    def evaluate(self, images: Teachable) -> Standing:
+    def evaluate(self, images: Teachable, *, exclude: Sequence[str] = ()) -> Standing:
         """On labelled images, given as for `teach`. If they have a test split, on that."""
-        predictor = self._predictor()
-        return predictor.evaluate(as_source(images, Path("/")), self._folder.roster(self.history()))
+        predictor, roster = self._with_model(lambda m: (self._predictor(m), self._folder.roster(m.manifest.versions)))
+        return predictor.evaluate(as_source(images, exclude=exclude), roster)
 
     def export(self, file: Path | str) -> None:
-        """As ONNX, with the normalisation and the labels."""
-        classes, classifier, backbone = self._taught()
+        """As ONNX, with the resizing, the normalisation and the labels."""
         if Path(file).is_dir() or not Path(file).parent.is_dir() or Path(file).suffix.lower() != ".onnx":
             raise InputError(f"can't export to {file}: name a file that ends in .onnx, in a folder that exists")
-        from .backbone import load
-        from .export import as_onnx
 
-        write_atomically(Path(file), as_onnx(load(backbone), classifier, classes))
+        def exported(model: Model) -> bytes:
+            from .backbone import load
+            from .export import as_onnx
 
-    def _predictor(self) -> Predictor:
+            assert model.classifier
+            version, classes = model.manifest.versions[-1], list(model.manifest.standing.classes)
+            backbone = load(self._folder.file("backbones", version.backbone))
+            return as_onnx(backbone, version.preparation, model.classifier, classes)
+
+        write_atomically(Path(file), self._with_model(exported))
+
+    def _predictor(self, model: Model) -> Predictor:
+        assert model.classifier
+        version, classes, engine = model.manifest.versions[-1], list(model.manifest.standing.classes), self._engine()
+        extractor = engine.extractor(self._folder.file("backbones", version.backbone))
+        return Predictor(classes, model.classifier, version.preparation, extractor, engine, self._observer)
+
+    def _with_model(self, use: Callable[[Model], Result]) -> Result:
+        """A change may delete the files that a model names while `use` reads them. It then gets the next model."""
         while True:
-            classes, classifier, backbone = self._taught()
-            engine = self._engine()
+            if not (model := self._model()).classifier:
+                raise InputError(f"{self._folder.path} knows no class: teach it some with 'amu teach'")
             try:
-                return Predictor(classes, classifier, engine.extractor(backbone), engine.threads, self._observer)
-            except InputError:
-                if self._taught()[2] == backbone:  # otherwise an undo has just deleted it
+                return use(model)
+            except (InputError, FileNotFoundError):
+                if self._model() is model:
                     raise
-
-    def _taught(self) -> tuple[list[str], Classifier, Path]:
-        model = self._model()
-        if not model.classifier:
-            raise InputError(f"{self._folder.path} knows no class: teach it some with 'amu teach'")
-        backbone = self._folder.file("backbones", model.manifest.versions[-1].backbone)
-        return list(model.manifest.standing.classes), model.classifier, backbone
 
     def _model(self) -> Model:
         with self._lock:
@@ -147,5 +158,7 @@ class Recognizer:
             yield Change(self._folder, model, self._engine, self._observer)
 
 
-def _digest(item: Item) -> int:
-    return -1 if isinstance(record := item.read(), str) else record.digest
+def _name_or_id(item: Item, adapt_tones: bool) -> str:
+    if isinstance(item.content, str):
+        return item.content
+    return "an unreadable image" if isinstance(record := item.read(adapt_tones), str) else str(record.digest)

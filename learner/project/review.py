@@ -1,9 +1,12 @@
-"""What a change did to the hold-out, and the images that the user should look at."""
+"""What a change did to each class, and the images that the user should look at."""
+
+from pathlib import PurePosixPath
 
 import numpy as np
 
 from ...evaluation.project_report import Exhibit, render_project
 from ...evaluation.standing import Standing, tally
+from ...memory.near_copies import Positions
 from .folder import Model
 from .pictures import Pictures
 from .roster import Roster
@@ -13,22 +16,25 @@ MOST_SHOWN = 60
 THUMBNAIL = 128
 
 
-def standing_of(model: Model, roster: Roster, earlier: Model, earlier_roster: Roster) -> Standing:
+def standing_of(model: Model, roster: Roster, groups: Positions, earlier: Model, earlier_roster: Roster) -> Standing:
     assert model.verdicts
-    held, predicted = roster.held_out, model.verdicts.predicted
-    standing = tally(roster.classes, roster.labels[held], predicted[held])
-    standing.suspects = int((model.verdicts.doubt > MISLABELLED_DOUBT).sum())
-    taught = np.bincount(roster.labels[~held], minlength=len(roster.classes))
-    for name, entry, count in zip(roster.classes, standing.classes.values(), taught.tolist(), strict=True):
-        entry.taught, entry.new = count, name not in earlier.manifest.standing.classes
+    predicted, doubt, scored = model.verdicts
+    standing = tally(roster.classes, roster.labels[scored], predicted[scored], groups[scored])
+    standing.held_out = int((scored & roster.held_out).sum())
+    standing.suspects = int((doubt > MISLABELLED_DOUBT).sum())
+    taught = np.bincount(roster.labels[~roster.held_out], minlength=len(roster.classes))
+    change = np.zeros_like(taught)
     if earlier.verdicts:
-        # On the same images, so that a change of the hold-out is not read as a change of the model.
-        was_right = dict(
-            zip(earlier_roster.ids.tolist(), earlier.verdicts.predicted == earlier_roster.labels, strict=True)
-        )
-        for image, right in zip(roster.ids[held].tolist(), (predicted == roster.labels)[held].tolist(), strict=True):
-            if earlier_roster.entries.get(image) == (entry_now := roster.entries[image]):
-                standing.classes[entry_now.label].change += right - bool(was_right[image])
+        # On the same images under the same labels, so that new images are not read as a change of the model.
+        _, now, then = np.intersect1d(roster.ids, earlier_roster.ids, assume_unique=True, return_indices=True)
+        number = {name: label for label, name in enumerate(roster.classes)}
+        earlier_labels = np.array([number.get(name, -1) for name in earlier_roster.classes])[earlier_roster.labels]
+        same = scored[now] & earlier.verdicts.scored[then] & (roster.labels[now] == earlier_labels[then])
+        was_right = (earlier.verdicts.predicted == earlier_roster.labels)[then].astype(int)
+        change = np.bincount(roster.labels[now], same * ((predicted == roster.labels)[now] - was_right), len(change))
+    for label, (name, entry) in enumerate(standing.classes.items()):
+        entry.taught, entry.change = int(taught[label]), int(change[label])
+        entry.new = name not in earlier.manifest.standing.classes
     return standing
 
 
@@ -38,9 +44,9 @@ def report_of(name: str, model: Model, roster: Roster, pictures: Pictures, notes
         rows = np.flatnonzero(chosen)[np.argsort(-model.verdicts.doubt[chosen], kind="stable")[:MOST_SHOWN]]
         ids, labels, predicted = roster.ids[rows], roster.labels[rows], model.verdicts.predicted[rows]
         return [
-            Exhibit(image, pictures.origin(image), roster.classes[label], roster.classes[taken_for], pixels)
+            Exhibit(image, _shown(pictures.origin(image)), roster.classes[label], roster.classes[taken_for], pixels)
             for image, label, taken_for, pixels in zip(
-                ids.tolist(), labels, predicted, pictures.pixels(ids, THUMBNAIL), strict=True
+                ids.tolist(), labels, predicted, pictures.pixels(ids, THUMBNAIL, "whole"), strict=True
             )
         ]
 
@@ -48,5 +54,11 @@ def report_of(name: str, model: Model, roster: Roster, pictures: Pictures, notes
     if model.verdicts:
         suspect = model.verdicts.doubt > MISLABELLED_DOUBT
         suspects = exhibits(suspect)
-        confused = exhibits(roster.held_out & (model.verdicts.predicted != roster.labels) & ~suspect)
+        confused = exhibits(model.verdicts.scored & (model.verdicts.predicted != roster.labels) & ~suspect)
     return render_project(name, model.manifest.standing, notes, suspects, confused)
+
+
+def _shown(origin: str) -> str:
+    """Projects of format 1 stored some images under the user's whole path."""
+    path = PurePosixPath(origin)
+    return "/".join(path.parts[1:][-2:]) if path.is_absolute() else origin

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from ..decoding import to_eight_bits
 from ..errors import InputError, name_some
 from ..index import Split
 from .items import Item, Source, as_text
@@ -87,8 +88,12 @@ def as_image(image: Any) -> Image.Image:
         pixels = pixels.transpose(1, 2, 0)
     if pixels.dtype.kind == "f" and pixels.min() >= 0 and pixels.max() <= 1.001:
         pixels = (255 * pixels).round().astype(np.uint8)
+    if pixels.dtype == np.uint16 and pixels.shape[2:] in ((), (1,)) and pixels.ndim > 1:
+        return Image.fromarray(pixels.reshape(pixels.shape[:2]))  # as Pillow opens such a file
+    if pixels.dtype == np.uint16:
+        pixels = to_eight_bits(pixels)
     if pixels.dtype != np.uint8 or pixels.ndim not in (2, 3):
-        raise InputError("images must be PIL images, bytes, or floats from 0 to 1: take any normalisation off")
+        raise InputError("images must be PIL images, uint8, uint16, or floats from 0 to 1: take any normalisation off")
     return Image.fromarray(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels)
 
 
@@ -96,7 +101,9 @@ def _digits() -> Source:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    return from_dataset(list(zip(digits.images / 16, digits.target, strict=True)))
+    source = from_dataset(list(zip(digits.images / 16, digits.target, strict=True)))
+    source.near_copies = False  # at 8 pixels, different people's digits look like copies
+    return source
 
 
 def _cifar(name: str) -> Source:

@@ -1,87 +1,186 @@
-"""A folder of class folders, with or without a folder for each split."""
+"""Which folders of a data set are its splits, and which its classes."""
 
-import os
-import re
-from collections.abc import Iterator
-from mimetypes import guess_type
-from pathlib import Path
-
-from PIL import Image
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 
 from ..errors import InputError, name_some
 from ..index import Split
-from .items import TEST_NAMES, TRAIN_NAMES, Item, Source, as_text
+from .items import Item, Source
+from .lists import listed_images
+from .names import Role, is_container, is_occasion, mentioned_role, role_of, words
+from .tree import Folder
 
-SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
-
-
-def class_folders(root: Path) -> Source:
-    classes: dict[str, list[Item]] = {}
-    splits = _split_folders(root)
-    in_use = {folder.name for folder in splits.values()}
-    unused = [] if root in splits.values() else [e for e in _entries(root) if e.is_dir() and e.name not in in_use]
-    start = len(os.path.join(root, ""))  # noqa: PTH118 - the trailing separator counts
-    for split, parent in splits.items():
-        for entry in _entries(parent):
-            if entry.is_dir() and (
-                items := [Item(as_text(path[start:]), split, path) for path in files_in(entry.path)]
-            ):
-                classes.setdefault(as_text(entry.name), []).extend(items)
-            else:
-                unused.append(entry)
-    if not classes:
-        raise InputError(f"{root} has no class folders with images: put each class's images in a folder of its own")
-    names = name_some(as_text(entry.path[start:]) for entry in unused)
-    notes = [f"Left out, as empty or not in a class folder of the splits in use: {names}"] if unused else []
-    return Source(classes, notes)
+Classes = dict[str, list[Item]]
+LIST_SUFFIXES = (".csv", ".tsv")
 
 
-def _split_folders(root: Path) -> dict[Split | None, Path]:
-    """The folders that hold class folders. A class may itself be called 'train'."""
-    folders = [Path(entry) for entry in _entries(root) if entry.is_dir()]
-    parents = {
-        folder.name.casefold(): folder
-        for folder in folders
-        if folder.name.casefold() in TRAIN_NAMES + TEST_NAMES and any(e.is_dir() for e in _entries(folder))
-    }
-    train = next((parents[name] for name in TRAIN_NAMES if name in parents), None)
-    test = next((parents[name] for name in TEST_NAMES if name in parents), None)
-    if train and test:
-        return {"train": train, "test": test}
-    if train and all(folder.name.casefold() in TRAIN_NAMES + TEST_NAMES for folder in folders):
-        return {None: train}
-    for folder in folders:
-        named_so = set(re.split(r"[\W_\d]+", folder.name.casefold())).intersection(TRAIN_NAMES)
-        entries = _entries(folder) if named_so else []
-        has_image = any(Path(entry).suffix.lower() in Image.registered_extensions() for entry in entries)
-        if any(entry.is_dir() for entry in entries) and not has_image:
+def from_tree(root: Folder, where: str) -> Source:
+    """The source that a folder or an archive holds. `where` names it in messages."""
+    top = _unwrapped(root)
+    layout, splits = _Layout(root, where), _split_folders(top, where)
+    if not splits:
+        classes = layout.classes(top, None) or layout.refuse_unlabelled(top)
+    else:
+        classes = layout.classes(splits["train"], "train") or layout.refuse_unlabelled(splits["train"])
+        candidates = (layout.classes(splits[role], "test") for role in ("test", "val") if role in splits)
+        # A folder that has none of the training classes, such as test/unknown, has no labels.
+        tests = next((found for found in candidates if found.keys() & classes.keys()), {})
+        for name, items in tests.items():
+            classes.setdefault(name, []).extend(items)
+    if not any(item.split == "test" for items in classes.values() for item in items):
+        classes = {name: [item._replace(split=None) for item in items] for name, items in classes.items()}
+    notes = layout.notes + _left_out(root, classes, layout.lists_used)
+    return Source(classes, notes, parent="" if splits or layout.lists_used else top.name)
+
+
+def lists_of(folder: Folder, root: Folder, split: Split | None = None) -> dict[str, Source]:
+    """By path, the CSV lists in or above `folder` that label images in it.
+
+    A test split takes only a list that is inside it or named for it: others, such as a sample submission, are guesses.
+    """
+    found = {}
+    for holder in root.walk():
+        is_inside = _holds(folder, holder.path)
+        for file in holder.files if is_inside or _holds(holder, folder.path) else []:
+            applies = is_inside or split != "test" or mentioned_role(file.name) == mentioned_role(folder.name)
+            if file.suffix in LIST_SUFFIXES and applies and (source := listed_images(file, folder)):
+                found[file.path] = source
+    return found
+
+
+class _Layout:
+    def __init__(self, root: Folder, where: str) -> None:
+        self._root, self._where = root, where
+        self.notes: list[str] = []
+        self.lists_used: set[str] = set()
+
+    def classes(self, folder: Folder, split: Split | None) -> Classes:
+        """The images of one split by class: from its folders, or else from a list. Empty if neither labels them."""
+        holder = _unwrapped(folder)
+        if all(is_container(inner.name) or inner.name == holder.name for inner in holder.image_folders):
+            return self._listed(folder, split)
+        if holder.is_flat() and (listed := self._listed(folder, split)):
+            return listed
+        classes: Classes = defaultdict(list)
+        for inner_folder in holder.image_folders:
+            if role_of(inner_folder.name) not in (None, "train") and not split:
+                raise InputError(
+                    f"{self._named(inner_folder)} is named like a split, but stands among the classes: leave it out "
+                    f"with --exclude {inner_folder.name!r}, or put the classes in train/ beside it"
+                )
+            classes[inner_folder.name] += class_items(inner_folder, split)
+        return {name: items for name, items in classes.items() if items}
+
+    def refuse_unlabelled(self, folder: Folder) -> Classes:
+        raise InputError(
+            f"{self._named(folder)} has no class folders with images, and no CSV list labels its images: put each "
+            "class's images in a folder of its own, or give a list with the columns image and label"
+        )
+
+    def _listed(self, folder: Folder, split: Split | None) -> Classes:
+        lists = lists_of(folder, self._root, split)
+        if len(lists) > 1:
             raise InputError(
-                f"can't tell if {folder} is a class or the training split: name the splits' folders train and test, "
-                f"or give {folder} itself; for a class, put an image directly in it"
+                f"{self._named(folder)} has no class folders, and several lists label its images: give one of "
+                f"{name_some(f'{self._where}/{path}' for path in lists)}, or leave the others out with --exclude"
             )
-    return {None: root}
+        for path, source in lists.items():
+            self.lists_used.add(path)
+            self.notes += [f"The labels of {folder.path or folder.name!r} are read from {path!r}.", *source.notes]
+            return {
+                name: [item._replace(split="test" if split == "test" else item.split or split) for item in items]
+                for name, items in source.classes.items()
+            }
+        return {}
+
+    def _named(self, folder: Folder) -> str:
+        return f"{self._where}/{folder.path}".rstrip("/")
 
 
-def _entries(folder: Path | str) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        visible = [e for e in entries if not e.name.startswith(".") and e.name.casefold() not in SYSTEM_FILES]
-    return sorted(visible, key=lambda entry: entry.name)
+def _unwrapped(folder: Folder) -> Folder:
+    """The folder that holds the classes or the splits, below any that only wrap it."""
+    inner = folder
+    while len(only := inner.image_folders) == 1 and not inner.is_flat():
+        if role_of(only[0].name) == "train" and role_of(folder.name) != "train":
+            break
+        inner = only[0]
+    names = [each.name for each in inner.image_folders]
+    if any(map(role_of, names)) or _by_shared_name(inner.image_folders):
+        return inner
+    if len(names) > 1 and not inner.has_own_images and not all(map(is_occasion, names)):
+        return inner
+    # One class, perhaps with subfolders. Only folders that can't be that class are wrappers.
+    while len(only := folder.image_folders) == 1 and is_container(only[0].name) and only[0].image_folders:
+        folder = only[0]
+    return folder
 
 
-def images_in(folder: Path | str) -> list[str]:
-    """All files but those that are plainly something else."""
-    return [file for file in files_in(os.fspath(folder)) if (guess_type(file)[0] or "image").startswith("image")]
+def _split_folders(folder: Folder, where: str) -> dict[Role, Folder]:
+    """The folder of each split, if `folder` has splits. A class may be called train."""
+    by_role: dict[Role, list[Folder]] = defaultdict(list)
+    for inner in folder.image_folders:
+        if role := role_of(inner.name):
+            by_role[role].append(inner)
+    if "train" not in by_role:
+        by_role = _by_shared_name(folder.image_folders)
+    if len(by_role) < 2 and len(folder.image_folders) > 1:
+        for inner in folder.image_folders:
+            if mentioned_role(inner.name) == "train" and not inner.has_own_images:
+                raise InputError(
+                    f"can't tell if {where}/{inner.path} is a class or the training split: for the split, give that "
+                    "folder itself; for a class, put an image directly in it"
+                )
+        return {}
+    if repeated := [found for role, found in by_role.items() if len(found) > 1 and role != "unlabelled"]:
+        raise InputError(
+            f"{where} has several folders for one split, {name_some(each.path for each in repeated[0])}: leave out "
+            "all but one with --exclude"
+        )
+    return {role: found[0] for role, found in by_role.items()}
 
 
-def files_in(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in above:  # a link back to a folder that holds it
-        return
-    if not os.access(folder, os.R_OK):  # whoever reads it will name it as skipped
-        yield folder
-        return
-    for entry in _entries(folder):
-        if entry.is_dir():
-            yield from files_in(entry.path, above | {real})
-        elif entry.is_file() or entry.is_symlink():  # reading a pipe would block
-            yield entry.path
+def _by_shared_name(folders: Iterable[Folder]) -> dict[Role, list[Folder]]:
+    """Splits such as cars_train and cars_test, which differ only in the split's word."""
+    families: dict[tuple[str, ...], dict[Role, list[Folder]]] = defaultdict(lambda: defaultdict(list))
+    for folder in folders:
+        if role := mentioned_role(folder.name):
+            families[tuple(word for word in words(folder.name) if not role_of(word))][role].append(folder)
+    return next((family for family in families.values() if "train" in family and len(family) > 1), {})
+
+
+def class_items(folder: Folder, split: Split | None) -> list[Item]:
+    """A class's files. Without a split above it, it may have its own, as in cat/train and cat/test."""
+    roles = {inner: role for inner in folder.image_folders if (role := role_of(inner.name))}
+    if split or not set(roles.values()) - {"train"}:
+        return [file.item(split) for file in folder.all_files()]
+    tested = "test" if "test" in roles.values() else "val"
+    training = replace(folder, folders=[inner for inner in folder.folders if roles.get(inner, "train") == "train"])
+    tests = (file for inner, role in roles.items() if role == tested for file in inner.all_files())
+    return [*(file.item("train") for file in training.all_files()), *(file.item("test") for file in tests)]
+
+
+def _left_out(root: Folder, classes: Classes, lists_used: set[str]) -> list[str]:
+    """Names the outermost folders, and the files, of which nothing is used."""
+    used = {item.origin for items in classes.values() for item in items} | lists_used
+
+    def unused(folder: Folder) -> tuple[bool, list[str]]:
+        names = [file.path for file in folder.files if file.path not in used]
+        any_used = len(names) < len(folder.files)
+        folders = []
+        for inner in folder.folders:
+            inner_used, inner_names = unused(inner)
+            any_used |= inner_used
+            folders += inner_names
+        if any_used:
+            return True, folders + names
+        while len(only := folder.image_folders) == 1 and not folder.files:
+            folder = only[0]
+        return False, [folder.path]
+
+    names = unused(root)[1]
+    return [f"Left out, as unlabelled, empty or not in a split that is used: {name_some(names, 10)}"] if names else []
+
+
+def _holds(outer: Folder, path: str) -> bool:
+    return not outer.path or f"{path}/".startswith(f"{outer.path}/")

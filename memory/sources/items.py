@@ -1,6 +1,7 @@
 """A source, listed: its images by class, not yet read."""
 
 import hashlib
+import io
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,18 +10,21 @@ from typing import NamedTuple, TypeVar
 
 from PIL import Image, UnidentifiedImageError
 
+from ..decoding import STORED_SHORT_SIDE, Pixels, Preparation, open_image, square, upright
 from ..index import Split
-from ..records import Pixels, Record, encode, identify, square, upright
+from ..records import Record, encode, identify
 
 Result = TypeVar("Result")
-IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
-TRAIN_NAMES = ("train", "training")
-TEST_NAMES = ("test", "testing", "val", "valid", "validation")  # the first that is there is used
+Content = str | Callable[[], bytes | Image.Image]  # a file's path, or a way to get a file's bytes or an image
+# JPEGs of more pixels than this are viewed from a draft.
+DRAFT_AREA, EXACT_DRAFT_AREA = 4_000_000, 32_000_000
 
 
 class View(NamedTuple):
+    """`digest` is the image's id in a store, if that came without decoding it again."""
+
     pixels: Pixels
-    digest: int
+    digest: int | None
 
 
 class Item(NamedTuple):
@@ -28,7 +32,7 @@ class Item(NamedTuple):
 
     origin: str
     split: Split | None
-    content: str | Callable[[], Image.Image]  # a file's path, or a way to get the image
+    content: Content
     group: int = 0
 
     @property
@@ -36,24 +40,39 @@ class Item(NamedTuple):
         """As the file system spells it, where the image is a file."""
         return self.content if isinstance(self.content, str) else self.origin
 
-    def read(self) -> Record | str:
+    def read(self, adapt_tones: bool = True) -> Record | str:
         """The item's record, or why it has none."""
-        return self._open(lambda image: encode(image, self.origin, self.group))
+        return self.opened(lambda image: encode(upright(image, adapt_tones), self.origin, self.group))
 
-    def view(self, size: int) -> View | str:
-        """As the store would serve it, but for the loss of compression."""
-        return self._open(lambda image: View(square(image := upright(image), size), identify(image)))
+    def view(self, preparation: Preparation, exact: bool = False) -> View | str:
+        """The image as a model's input, or why it can't be read.
 
-    def _open(self, use: Callable[[Image.Image], Result]) -> Result | str:
+        Up to a size, which `exact` raises, the pixels follow from the fully decoded image, as in an exported model.
+        """
+
+        def look(image: Image.Image) -> View:
+            is_whole = preparation.framing == "whole"
+            draft = not is_whole or image.width * image.height > (EXACT_DRAFT_AREA if exact else DRAFT_AREA)
+            as_stored = not is_whole or min(image.size) <= STORED_SHORT_SIDE
+            image = upright(image, preparation.adapt_tones, draft, portable=is_whole)
+            return View(square(image, preparation.size, preparation.framing), identify(image) if as_stored else None)
+
+        return self.opened(look)
+
+    def opened(self, use: Callable[[Image.Image], Result]) -> Result | str:
+        """What `use` makes of the image, or why it can't be read."""
         try:
-            if not isinstance(self.content, str):
-                return use(self.content())
-            with Image.open(self.content, formats=IMAGE_FORMATS) as image:
-                return use(image)
+            content = self.content if isinstance(self.content, str) else self.content()
+            if isinstance(content, Image.Image):
+                return use(content)
+            with io.BytesIO(content) if isinstance(content, bytes) else Path(content).open("rb") as file:
+                return use(open_image(file))
         except UnidentifiedImageError:
             return "not an image in a supported format"
+        except MemoryError:
+            return "there is not enough memory to decode it"
         except Exception as error:  # damaged files make Pillow's decoders raise nearly anything
-            return getattr(error, "strerror", None) or str(error) or type(error).__name__
+            return getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
 
     def digest(self) -> bytes:
         try:
@@ -61,7 +80,8 @@ class Item(NamedTuple):
                 with Path(self.content).open("rb", buffering=0) as file:
                     digest = hashlib.file_digest(file, "sha256")
             else:
-                digest = hashlib.sha256(self.content().tobytes())
+                content = self.content()
+                digest = hashlib.sha256(content if isinstance(content, bytes) else content.tobytes())
         except OSError:  # ingest names the file
             digest = hashlib.sha256()
         return digest.digest() + f"{self.split}{self.group or ''}".encode()
@@ -69,8 +89,16 @@ class Item(NamedTuple):
 
 @dataclass
 class Source:
+    """`parent` is the name of the folder whose subfolders were taken for the classes, if there is one.
+
+    An ingest looks for `near_copies` among the images, and decodes them with `adapt_tones` (see `Preparation`).
+    """
+
     classes: dict[str, list[Item]]
     notes: list[str] = field(default_factory=list)
+    parent: str = ""
+    near_copies: bool = True
+    adapt_tones: bool = True
 
     def __post_init__(self) -> None:
         # Training images first, whatever the order in which they were listed.

@@ -1,52 +1,122 @@
 """A CSV list of images and labels, with optional columns for the split and the group."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError, name_some
 from ..index import Split
 from ..records import digest_of
-from .items import TEST_NAMES, TRAIN_NAMES, Item, Source, as_text
-from .table import IMAGE_HEADINGS, Table, read_table
+from .items import Item, Source, as_text
+from .labels import LABEL_HEADINGS, SeveralLabels, read_labels
+from .locating import find_beside, find_in
+from .names import Role, role_of
+from .table import ID_HEADINGS, IMAGE_HEADINGS, NoHeader, Table, parse_table, read_table
+from .tree import Exclusion, File, Folder, shared_depth
 
-LABEL_HEADINGS = ("label", "labels", "class", "classname", "category")
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    image: str
+    label: str
+    split: str
+    group: str
 
 
-def image_list(path: Path) -> Source:
-    table = read_table(path, LABEL_HEADINGS)
-    columns = [table.column(names) for names in (IMAGE_HEADINGS, LABEL_HEADINGS, ("split",), ("group", "groupid"))]
-    if columns[1] is None:
-        raise InputError(f"{path} has no 'label' column among {name_some(table.header, 8)}: rename the one to use")
-    rows = {line: ["" if at is None else cells[at] for at in columns] for line, cells in table.rows.items()}
-    incomplete = [image or f"line {line}" for line, (image, label, *_) in rows.items() if not (image and label)]
-    rows = {line: row for line, row in rows.items() if row[0] and row[1]}
-    splits = _splits(table, {line: row[2].casefold() for line, row in rows.items()})
-
-    listed: dict[str, dict[tuple[str, Split | None], Item]] = {}  # a repeated row counts once
-    for line, (image, label, _, group) in rows.items():
-        if line in splits:
-            group_hash = digest_of(as_text(group).casefold().encode()) if group else 0
-            file = table.image_file(image)
-            item = Item(as_text(image), splits[line], file, group_hash)
-            listed.setdefault(as_text(label), {}).setdefault((file, item.split), item)
-    if not listed:
+def image_list(path: Path, exclusion: Exclusion) -> Source:
+    """The source that a list's file describes."""
+    table = read_table(path, LABEL_HEADINGS, IMAGE_HEADINGS + ID_HEADINGS)
+    rows, notes = _rows(table)
+    rows = [
+        row for row in rows if not (exclusion.excludes(row.image.replace("\\", "/")) or exclusion.excludes(row.label))
+    ]
+    if not rows:
         raise InputError(f"{path} has no row with both an image and a label")
-    left_out = {
-        "Left out, for lack of an image or a label": incomplete,
-        "Left out, as the list also has a test split": [rows[line][0] for line in rows if line not in splits],
-    }
-    notes = [f"{reason}: {name_some(names, 50)}" for reason, names in left_out.items() if names]
+    files = find_beside(path, [(row.image, row.split, row.label) for row in rows], exclusion)
+    return _source(table, {row: file for row, file in zip(rows, files, strict=True) if file}, notes)
+
+
+def listed_images(file: File, folder: Folder) -> Source | None:
+    """The images in `folder` that a list which was found near them labels. None if it is a table of something else."""
+    try:
+        content = Path(file.content).read_bytes() if isinstance(file.content, str) else file.content()
+        assert isinstance(content, bytes)
+        table = parse_table(Path(file.path), content.decode("utf-8-sig"), LABEL_HEADINGS, IMAGE_HEADINGS + ID_HEADINGS)
+    except (NoHeader, UnicodeDecodeError, OSError):
+        return None
+    cells = [cells[_image_column(table)] for cells in table.rows.values()]
+    if not any(find_in(folder, file.path, [(cell, "", "") for cell in cells], strict=False)):
+        return None
+    try:
+        rows, notes = _rows(table)
+    except SeveralLabels:
+        raise
+    except InputError:
+        return None
+    files = find_in(folder, file.path, [(row.image, row.split, row.label) for row in rows])
+    if elsewhere := [row.image for row, found in zip(rows, files, strict=True) if not found]:
+        notes.append(f"In {file.path!r}, but not found in {folder.path or folder.name!r}: {name_some(elsewhere)}")
+    located = {row: found for row, found in zip(rows, files, strict=True) if found}
+    return _source(table, located, notes) if located else None
+
+
+def _image_column(table: Table) -> int:
+    return next(at for at in map(table.column, (IMAGE_HEADINGS, *zip(ID_HEADINGS))) if at is not None)
+
+
+def _rows(table: Table) -> tuple[list[Row], list[str]]:
+    """The rows that have an image and a label, and a note on the others."""
+    image, split, group = _image_column(table), table.column(("split",)), table.column(("group", "groupid"))
+    labels = read_labels(table, apart_from={image, split, group})
+    rows = [
+        Row(line, cells[image], labels[line], *("" if at is None else cells[at] for at in (split, group)))
+        for line, cells in table.rows.items()
+    ]
+    incomplete = [row.image or f"line {row.line}" for row in rows if not (row.image and row.label)]
+    notes = [f"Left out, for lack of an image or a label: {name_some(incomplete, 50)}"] if incomplete else []
+    return [row for row in rows if row.image and row.label], notes
+
+
+def _source(table: Table, files: dict[Row, File], notes: list[str]) -> Source:
+    splits = _splits(_roles(table, files))
+    listed: dict[str, dict[tuple[object, Split | None], Item]] = {}  # a repeated row counts once
+    for row, split in splits.items():
+        group = digest_of(as_text(row.group).casefold().encode()) if row.group else 0
+        item = Item(files[row].path, split, files[row].content, group)
+        listed.setdefault(as_text(row.label), {}).setdefault((item.content, split), item)
+    if not listed:
+        raise InputError(f"--exclude leaves nothing of {table.path}")
+    if unused := [row.image for row in files if row not in splits]:
+        notes = [*notes, f"Left out, as the list also has a test split: {name_some(unused, 50)}"]
     return Source({name: list(items.values()) for name, items in listed.items()}, notes)
 
 
-def _splits(table: Table, typed: dict[int, str]) -> dict[int, Split | None]:
-    """Each row's split. Validation rows are the test split if there is no other, and otherwise left out."""
-    words = set(typed.values())
-    if words <= {"", *TRAIN_NAMES}:
-        return dict.fromkeys(typed)
-    for line, word in typed.items():
-        if word not in TRAIN_NAMES + TEST_NAMES:
-            raise InputError(f"{table.path}, line {line}: the split must be train, test or val, not {word!r}")
-    tests = TEST_NAMES[:2] if words & set(TEST_NAMES[:2]) else TEST_NAMES
-    return {
-        line: "train" if word in TRAIN_NAMES else "test" for line, word in typed.items() if word in TRAIN_NAMES + tests
+def _roles(table: Table, files: dict[Row, File]) -> dict[Row, Role | None]:
+    """Each row's split: as typed or, where the images lie in both train/ and test/, by its folder."""
+    typed: dict[str, Role | None] = {word: role_of(word) for word in {row.split for row in files}}
+    if all(role == "train" for word, role in typed.items() if word):
+        return dict.fromkeys(files) if any(typed) else _roles_by_folder(files)
+    for row in files:
+        if typed[row.split] in (None, "unlabelled"):
+            raise InputError(f"{table.path}, line {row.line}: the split must be train, test or val, not {row.split!r}")
+    return {row: typed[row.split] for row in files}
+
+
+def _roles_by_folder(files: dict[Row, File]) -> dict[Row, Role | None]:
+    places = {row: (file.path.replace("\\", "/").rpartition("/")[0], row.label) for row, file in files.items()}
+    shared = shared_depth(folder for folder, _ in set(places.values()))
+    roles: dict[tuple[str, str], Role | None] = {
+        (folder, label): next(filter(None, (role_of(n) for n in folder.split("/")[shared:] if n != label)), None)
+        for folder, label in set(places.values())
     }
+    found = set(roles.values())
+    if "train" in found and len(found) > 1 and found <= {"train", "test", "val"}:
+        return {row: roles[place] for row, place in places.items()}
+    return dict.fromkeys(files)
+
+
+def _splits(roles: dict[Row, Role | None]) -> dict[Row, Split | None]:
+    """Validation rows are the test split if there is no other, and otherwise left out."""
+    splits: dict[Role | None, Split | None] = {None: None, "train": "train"}
+    splits["test" if "test" in roles.values() else "val"] = "test"
+    return {row: splits[role] for row, role in roles.items() if role in splits}
