@@ -1,6 +1,8 @@
-"""`amu teach` and `amu predict` on a folder of photos with train/ and test/, and a multiple of four classes.
+"""`amu teach` and `amu predict` on a folder of photos with train/ and test/.
 
-python benchmarks/projects.py PHOTOS OUT accuracy speed export fine-tune
+`accuracy` and `fine-tune` need a multiple of four classes.
+
+python benchmarks/projects.py PHOTOS OUT accuracy estimate speed export fine-tune
 """
 
 import argparse
@@ -13,7 +15,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from amu.learner import Recognizer
 from amu.learner.project.features import KeptFeatures
@@ -79,6 +81,20 @@ def accuracy(photos: Path, out: Path) -> None:
     print(f"  Probably mislabelled: {suspects}, against {whole.status().suspects} before")
 
 
+def estimate(photos: Path, out: Path) -> None:
+    """What a project says of itself after train/, beside what it does on test/."""
+    recognizer = Recognizer(out / "whole")
+    claimed, found = recognizer.teach(photos / "train"), recognizer.evaluate(photos / "test")
+    predictions = recognizer.predict(photos / "test")
+    for name, standing in {"Estimated": claimed, "On test/": found}.items():
+        low, high = standing.interval
+        print(
+            f"{name}: {standing.accuracy:.1f}% ({low:.0f} to {high:.0f}), {standing.scored} images in {standing.groups} groups"
+        )
+    print(f"  Mean confidence: {np.mean([each.confidence for each in predictions]):.1%}")
+    print(f"  Flagged as unfamiliar: {np.mean([each.unfamiliar for each in predictions]):.1%}")
+
+
 def speed(photos: Path, out: Path) -> None:
     """Whole commands, from a cold start. The classes that fill the projects are thumbnails with made-up features."""
     everything = sorted((photos / "train").glob("*/*"))
@@ -115,22 +131,23 @@ def _filled(project: Path, classes: int, photo: Path) -> None:
     Recognizer(project).teach({"first": photo})
     random, folder = np.random.default_rng(0), ProjectFolder(project)
     images = {f"class {n}": random.integers(256, size=(50, 16, 16, 3), dtype=np.uint8) for n in range(classes - 1)}
-    kept = KeptFeatures(folder.features / folder.read().manifest.versions[-1].backbone)
+    kept = KeptFeatures(folder.features / folder.read().manifest.versions[-1].features)
     for pixels in images.values():
         ids = np.array([Item("", None, lambda each=each: Image.fromarray(each)).read().digest for each in pixels])
         features = (0.6 * (random.normal(size=384) + random.normal(size=(50, 384)))).astype(np.float32)
-        kept.add(ids, lambda _, features=features: features)
+        kept.add([(ids, features)])
     Recognizer(project).teach(images)
 
 
 def export(photos: Path, out: Path) -> None:
-    """After `accuracy`."""
+    """After `accuracy` or `estimate`."""
     import onnxruntime
 
     print(f"Exporting: {amu('project', 'export', out / 'whole', out / 'model.onnx'):.1f} s")
     session, chosen = onnxruntime.InferenceSession(out / "model.onnx"), sorted((photos / "test").glob("*/*"))[::5]
     labels = json.loads(session.get_modelmeta().custom_metadata_map["labels"])
-    shares, _ = session.run(None, {"images": np.stack([Item("", None, str(file)).view(224).pixels for file in chosen])})
+    opened = (np.asarray(ImageOps.exif_transpose(Image.open(file)).convert("RGB")) for file in chosen)
+    shares = np.concatenate([session.run(None, {"images": pixels[None]})[0] for pixels in opened])
     for float32 in True, False:
         recognizer = Recognizer(out / "whole", float32=float32)
         predictions = recognizer.predict(chosen, len(labels))
@@ -150,7 +167,7 @@ def fine_tune(photos: Path, out: Path) -> None:
 
 
 def main() -> None:
-    trials = {trial.__name__.replace("_", "-"): trial for trial in (accuracy, speed, export, fine_tune)}
+    trials = {trial.__name__.replace("_", "-"): trial for trial in (accuracy, estimate, speed, export, fine_tune)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("photos", type=Path)
     parser.add_argument("out", type=Path)

@@ -188,7 +188,7 @@ class Settings(BaseModel):
         """These settings, with fewer tasks if their number was not given and the data has too few classes for it."""
         if "tasks" in self.model_fields_set or count >= self.tasks:
             return self
-        tasks = 1 + (count - self.first_task + 1) // 2 if self.first_task else count // 2
+        tasks = 1 + (count - self.first_task + 1) // 2 if self.first_task else (count + 1) // 2
         return self.model_copy(update={"tasks": max(1, tasks)})
 
     def with_recipe(self) -> Self:

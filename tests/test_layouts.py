@@ -119,6 +119,7 @@ def test_an_ambiguous_layout_is_refused_with_what_to_give(tmp_path, files, cause
         table("l.csv", "image,labels", lambda image, label: f'{image},"[""{label}""]"'),
         table("meta/l.csv", "image,label", lambda image, label: f"train/{image}.png,{label}"),
         one_hot("l.csv"),
+        table("l.csv", "id,a,b,remark", lambda image, label: f"{image},{label == 'a'},{label == 'b'},blurred"),
     ],
 )
 def test_a_list_finds_its_images_and_never_the_test_folders(tmp_path, listed):

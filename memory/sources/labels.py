@@ -45,14 +45,16 @@ def read_labels(table: Table, apart_from: Collection[int | None]) -> dict[int, s
 
 
 def _flag_columns(table: Table, apart_from: Collection[int | None]) -> list[int]:
-    """The other columns, if there are several and all hold only yes and no."""
+    """The columns of yes and no, if there are several. Beside columns of anything else, each row must have one yes."""
     others = [
         at
         for at, heading in enumerate(table.header)
         if heading and at not in apart_from and plain(heading) not in (*ID_HEADINGS, "unlabeled", "unlabelled")
     ]
-    are_flags = all(cells[at].casefold() in FLAGS for cells in table.rows.values() for at in others)
-    return others if len(others) > 1 and are_flags else []
+    rows = table.rows.values()
+    flags = [at for at in others if all(cells[at].casefold() in FLAGS for cells in rows)]
+    one_each = all(sum(FLAGS[cells[at].casefold()] for at in flags) == 1 for cells in rows)
+    return flags if len(flags) > 1 and (flags == others or one_each) else []
 
 
 def _labels_in(cell: str, separators: str, typed: set[str]) -> list[str]:
