@@ -88,9 +88,8 @@ def estimate(photos: Path, out: Path) -> None:
     predictions = recognizer.predict(photos / "test")
     for name, standing in {"Estimated": claimed, "On test/": found}.items():
         low, high = standing.interval
-        print(
-            f"{name}: {standing.accuracy:.1f}% ({low:.0f} to {high:.0f}), {standing.scored} images in {standing.groups} groups"
-        )
+        print(f"{name}: {standing.accuracy:.1f}% ({low:.0f} to {high:.0f})")
+        print(f"  {standing.scored} images in {standing.groups} groups")
     print(f"  Mean confidence: {np.mean([each.confidence for each in predictions]):.1%}")
     print(f"  Flagged as unfamiliar: {np.mean([each.unfamiliar for each in predictions]):.1%}")
 

@@ -44,6 +44,7 @@ class Standing(BaseModel):
     """`interval` has 95% confidence limits of the accuracy, in percent. `groups` is how many independent groups the
     scored images form, and `held_out` how many of them the classifier doesn't learn from.
 
+    `spoiled` counts the held-out images that can't be scored, as the backbone was fine-tuned on their like.
     `suspects` counts the images that are probably mislabelled, and `undone` those that are kept only for a redo.
     """
 
@@ -51,6 +52,7 @@ class Standing(BaseModel):
     interval: tuple[float, float] | None = None
     groups: int = 0
     held_out: int = 0
+    spoiled: int = 0
     suspects: int = 0
     undone: int = 0
     notes: list[str] = []
@@ -91,7 +93,10 @@ class Standing(BaseModel):
         parts = {"held out": self.held_out, "cross-validated": self.scored - self.held_out}
         how = " and ".join(f"{count:,} {name}" for name, count in parts.items() if count)
         repeats = f" Repeated shots of one thing are judged together, in {self.groups:,} groups."
-        return f"Images scored: {how}.{repeats if self.groups < self.scored else ''}"
+        spoiled = (
+            f" Left out, as the backbone was fine-tuned on images very like them: {self.spoiled:,} held-out images."
+        )
+        return f"Images scored: {how}.{repeats if self.groups < self.scored else ''}{spoiled if self.spoiled else ''}"
 
 
 def tally(classes: Sequence[str], labels: Labels, predicted: Labels, groups: NDArray[np.int64]) -> Standing:

@@ -63,7 +63,10 @@ class Data:
             "has lost class": [name for name in before if name not in now],
             "has changed in class": [name for name in now if before.get(name, now[name]) != now[name]],
         }
-        return "; ".join(f"the data {change} {name_some(names)}" for change, names in changes.items() if names)
+        found = "; ".join(f"the data {change} {name_some(names)}" for change, names in changes.items() if names)
+        if found and earlier.own_store:
+            found += f"; to go on with the images that it began with, give {own_store} as the data"
+        return found
 
     @contextmanager
     def stocked(self, folder: OutFolder[Any], resuming: bool, observer: Observer) -> Iterator[Stock]:

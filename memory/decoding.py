@@ -23,16 +23,29 @@ NEARLY_WHITE = 240
 _raising_limit = threading.Lock()
 
 
+class Tones(NamedTuple):
+    """A 16-bit file is taken to hold the fewest bits that fit its brightest value, but at least `least_bits`.
+
+    Transparency becomes white or, with `contrast`, black behind a white shape.
+    """
+
+    least_bits: int = 8
+    contrast: bool = True
+
+
+USUAL_TONES = Tones()
+UNRECORDED_TONES = Tones(16, contrast=False)  # of the stores and models that don't say
+
+
 class Preparation(NamedTuple):
     """How a model's images are made into squares of `size` pixels.
 
     `framing` is `whole`, which squeezes all of the image into the square, or `crop`, which keeps its centre.
-    Without `adapt_tones`, 16-bit files are taken to use their whole range, and transparency is always white.
     """
 
     size: int
     framing: Framing = "whole"
-    adapt_tones: bool = True
+    tones: Tones = USUAL_TONES
 
 
 def open_image(file: IO[bytes]) -> Image.Image:
@@ -46,7 +59,7 @@ def open_image(file: IO[bytes]) -> Image.Image:
         return _open_large_jpeg(file)
 
 
-def upright(image: Image.Image, adapt_tones: bool = True, draft: bool = True, portable: bool = False) -> Image.Image:
+def upright(image: Image.Image, tones: Tones = USUAL_TONES, draft: bool = True, portable: bool = False) -> Image.Image:
     """The image as 8-bit RGB, the right way up, with a short side of at most 256 pixels.
 
     With `draft`, a large JPEG is decoded at a fraction of its size, which is faster and gives slightly other pixels.
@@ -56,12 +69,13 @@ def upright(image: Image.Image, adapt_tones: bool = True, draft: bool = True, po
         raise ValueError("32-bit pixels have no known range: save it with 8 or 16 bits")
     if draft:
         image.draft("RGB", (STORED_SHORT_SIDE, STORED_SHORT_SIDE))
-    if adapt_tones and isinstance(image, ImageFile.ImageFile) and _is_sixteen_bit_colour(image):
-        image = _from_sixteen_bit_colour(image)
+    if tones.least_bits < 16 and (values := _sixteen_bit_colours(image)) is not None:
+        info, image = image.info, Image.fromarray(to_eight_bits(values, tones.least_bits))
+        image.info = info
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):  # Pillow would clip 16-bit greys, not scale them
-        image = Image.fromarray(to_eight_bits(np.asarray(image).clip(0, 65535), adapt_tones))
-    background = "black" if adapt_tones and _is_white_on_transparent(image) else "white"
+        image = Image.fromarray(to_eight_bits(np.asarray(image).clip(0, 65535), tones.least_bits))
+    background = "black" if tones.contrast and _is_white_on_transparent(image) else "white"
 
     width, height = _stored_size(*image.size)
     if image.width * image.height <= LARGEST_CONVERTED_AREA or (
@@ -85,10 +99,19 @@ def square(image: Image.Image, size: int, framing: Framing) -> Pixels:
     return np.asarray(ImageOps.fit(image, (size, size)) if framing == "crop" else _resized(image, size, size))
 
 
-def to_eight_bits(values: NDArray[np.integer], adapt_tones: bool = True) -> Pixels:
-    """Sensors write 8 to 16 bits into 16-bit files. The fewest that hold the brightest value are taken to be meant."""
-    needed = int(values.max()).bit_length() if adapt_tones else 16
-    return (values >> min(bits for bits in SENSOR_BITS if bits >= needed) - 8).astype(np.uint8)
+def to_eight_bits(values: NDArray[np.integer], least_bits: int = 8) -> Pixels:
+    return (values >> max(_bits(values), least_bits) - 8).astype(np.uint8)
+
+
+def bits_used(image: Image.Image) -> int | None:
+    """How many bits a 16-bit image seems to use. None for any other image, which is not decoded."""
+    values = np.asarray(image).clip(0, 65535) if image.mode.startswith("I") else _sixteen_bit_colours(image)
+    return None if values is None else _bits(values)
+
+
+def _bits(values: NDArray[np.integer]) -> int:
+    """Sensors write 8 to 16 bits into 16-bit files, and the file rarely says how many."""
+    return min(bits for bits in SENSOR_BITS if bits >= int(values.max()).bit_length())
 
 
 def _open_large_jpeg(file: IO[bytes]) -> Image.Image:
@@ -131,29 +154,21 @@ def _is_white_on_transparent(image: Image.Image) -> bool:
     return bool(opacity[sample[:, :, :3].min(2) >= NEARLY_WHITE].sum() > opacity.sum() / 2)
 
 
-def _is_sixteen_bit_colour(image: ImageFile.ImageFile) -> bool:
-    return image.format in ("PNG", "TIFF") and bool(image.tile) and "RGB;16" in str(image.tile[0].args)
-
-
-def _from_sixteen_bit_colour(image: ImageFile.ImageFile) -> Image.Image:
+def _sixteen_bit_colours(image: Image.Image) -> NDArray[np.uint16] | None:
     """Pillow keeps only each value's high byte. Decoding again in the other byte order gives the low one."""
-    assert image.fp
+    if not (isinstance(image, ImageFile.ImageFile) and image.format in ("PNG", "TIFF") and image.tile and image.fp):
+        return None
+    if "RGB;16" not in str(image.tile[0].args) or image.has_transparency_data:
+        return None
     image.fp.seek(0)
     again = Image.open(io.BytesIO(image.fp.read()), formats=FORMATS)
     again.seek(image.tell())
-    if (high := np.asarray(image)).max() >= 1 << (SENSOR_BITS[-2] - 8):
-        return image
-    swapped = {
-        "RGB;16B": "RGB;16L",
-        "RGB;16L": "RGB;16B",
-        "RGB;16N": f"RGB;16{'B' if sys.byteorder == 'little' else 'L'}",
-    }
+    swapped = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B"}
+    swapped["RGB;16N"] = "RGB;16B" if sys.byteorder == "little" else "RGB;16L"
     for position, tile in enumerate(again.tile):
         mode, *rest = tile.args if isinstance(tile.args, tuple) else [tile.args]
         again.tile[position] = tile._replace(args=(swapped[str(mode)], *rest))
-    joined = Image.fromarray(to_eight_bits(high.astype(np.uint16) << 8 | np.asarray(again)))
-    joined.info = image.info
-    return joined
+    return np.asarray(image).astype(np.uint16) << 8 | np.asarray(again)
 
 
 @cache

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from .decoding import SENSOR_BITS
 from .errors import InputError, name_some
 from .files import replace_durably
 from .index import SPLITS, Split, originals
@@ -94,13 +95,14 @@ def find_images(store: Store, images: Collection[Path | str]) -> list[int]:
                 named.get(known_as, set()).add(digest)
     by_content: set[int] = set()
     for name, file in files.items():
-        records = (Item("", None, file).read(adapt_tones) for adapt_tones in (True, False))
-        if not (found := present & {record.digest for record in records if isinstance(record, Record)}):
+        # The store's tones may have changed since the image came.
+        records = (Item("", None, file).read(store.tones()._replace(least_bits=bits)) for bits in SENSOR_BITS)
+        if not (found := next((r.digest for r in records if isinstance(r, Record) and r.digest in present), None)):
             problem = f"the file {name!r} is not in {store.path}, so nothing was forgotten"
             if namesakes := " or ".join(map(str, sorted(named[name]))):
                 problem += f". Another image had that name: to forget it, give --image {namesakes}"
             raise InputError(problem)
-        by_content |= found
+        by_content.add(found)
         del named[name]
     if unknown := [name for name, digests in named.items() if not digests]:
         raise InputError(f"{store.path} has no image {name_some(unknown)}, so nothing was forgotten")

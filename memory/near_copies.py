@@ -1,7 +1,7 @@
 """Finding images that are repeated shots of one thing, so that they can be kept on one side of a split."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -18,25 +18,28 @@ ALIKE_OUTLINES = 0.7
 PRIOR_IMAGES = 10
 
 
-def cluster(vectors: Vectors, least_mean: float, least_best: float) -> Iterator[Positions]:
+def cluster(
+    vectors: Vectors, least_mean: float, least_best: float, penalty: Callable[[Positions], Vectors] | None = None
+) -> Iterator[Positions]:
     """Sets of two or more unit vectors, by average linkage: parts are joined while their mean cosine is over
     `least_mean`. A set counts only if some pair in it is over `least_best`.
 
-    Joining every close pair instead would chain whole classes together. Sets of a very large input may overlap.
+    `penalty` gives what to take off the cosines among some positions. Sets of a very large input may overlap.
     """
     for block in _blocks(vectors):
-        cosines = vectors[block] @ vectors[block].T
+        own = vectors[block]
+        cosines = own @ own.T
         np.fill_diagonal(cosines, -1)
         nearest = cosines.max(1, initial=-1)
-        if nearest.max(initial=-1) <= least_best:
+        if nearest.max(initial=-1) <= least_best or len(near := np.flatnonzero(nearest > least_mean)) < 2:
             continue
         from scipy.cluster.hierarchy import fcluster, linkage  # slow to load, and often not needed
         from scipy.spatial.distance import squareform
 
-        near = np.flatnonzero(nearest > least_mean)
-        cosines = cosines[np.ix_(near, near)]
-        distances = squareform((1 - cosines).clip(0), checks=False)
-        found = fcluster(linkage(distances, "average"), 1 - least_mean, "distance")
+        cosines = cosines[near][:, near] - (penalty(block[near]) if penalty else 0)
+        # Joining every close pair instead would chain whole classes together.
+        tree = linkage(squareform((1 - cosines).clip(0), checks=False), "average")
+        found = fcluster(tree, 1 - least_mean, "distance")
         for number in np.unique(found[((cosines > least_best) & (found[:, None] == found)).any(1)]):
             yield block[near[found == number]]
 

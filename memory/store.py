@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from .database import Database
+from .decoding import UNRECORDED_TONES, USUAL_TONES, Tones
 from .errors import InputError
 from .files import damaged, lock, read_json, remove_own, write_json
 from .index import ClassIndex, Split
@@ -45,6 +46,14 @@ class Store:
     @staticmethod
     def exists(path: Path | str) -> bool:
         return (Path(path) / MANIFEST).is_file()
+
+    def tones(self) -> Tones:
+        """How its images are decoded. It is kept, so that an image which arrives again is known."""
+        return Tones(*read_json(self.path / MANIFEST, FORMAT, REMEDY).get("tones", UNRECORDED_TONES))
+
+    def set_tones(self, tones: Tones) -> None:
+        """The caller holds the write lock."""
+        write_json(self.path / MANIFEST, read_json(self.path / MANIFEST, FORMAT, REMEDY) | {"tones": tones})
 
     def classes(self) -> dict[str, ClassIndex]:
         """What the store holds now, by name. Later additions leave the returned index as it is."""
@@ -110,7 +119,7 @@ def create_store(path: Path) -> None:
         store_id = secrets.token_hex(8)
         for folder, identity in _layout(path, store_id).items():
             Shard.create(folder, identity).database.close()
-        write_json(path / MANIFEST, {"format": FORMAT, "id": store_id, "shards": SHARDS})
+        write_json(path / MANIFEST, {"format": FORMAT, "id": store_id, "shards": SHARDS, "tones": USUAL_TONES})
 
 
 def store_files(path: Path) -> list[Path]:

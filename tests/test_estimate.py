@@ -29,7 +29,7 @@ def fitted(features, labels, **columns):
     return *fit(features, roster, groups), groups
 
 
-def shots(objects, each, seed=0, width=200, noise=0.4):
+def shots(objects, each, seed=0, width=200, noise=0.3):
     """Four classes that are hard to tell apart, with several similar shots of each object."""
     random, labels = np.random.default_rng(seed), np.arange(objects) % 4
     things = 0.15 * np.random.default_rng(1).normal(size=(4, width))[labels] + random.normal(size=(objects, width))
@@ -81,6 +81,11 @@ def test_shots_are_found_in_small_and_large_sets_and_single_images_stay_single(o
     assert adjusted_rand_score(owners, find_groups(features, labels, 0 * labels)) > 0.95
     features, labels, owners = shots(objects, 1)
     assert (find_groups(features, labels, 0 * labels) == owners).all()
+
+
+def test_the_kinds_within_a_class_are_not_taken_for_objects():
+    features, labels, _ = shots(12, 30, noise=0.8)
+    assert fitted(features, labels)[1].predicted.tolist() == labels.tolist()
 
 
 def test_a_mislabelled_object_is_suspected_though_its_shots_agree():

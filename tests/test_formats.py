@@ -9,7 +9,7 @@ from helpers import outcome
 
 from amu.learner import Recognizer
 from amu.learner.folder import RunFolder
-from amu.memory import verify
+from amu.memory import Store, verify
 
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("formats").glob("*.tar.xz")), ids=lambda path: path.name)
@@ -33,6 +33,8 @@ def test_a_store_is_whole_and_knows_its_images(again, tmp_path):
     verdict = verify(tmp_path / "store")
     assert (verdict.images, verdict.runs, verdict.faults) == (15, 3, [])
     assert "Added 0 images" in again("ingest")[0]
+    with Store(tmp_path / "store") as store:
+        assert store.tones() == (16, False)
 
 
 def test_a_run_is_scored_from_its_checkpoints_and_resumes(again, tmp_path):

@@ -79,6 +79,23 @@ LAYOUTS = {
     "masks by folder": (["{a,b}/images/{1,2}.png", "{a,b}/masks/{1,2}.png=mask"], UNSPLIT, "as masks"),
     "masks in a tree": (["images/{a,b}/{1,2}.jpg", "segmentations/{a,b}/{1,2}.png=mask"], UNSPLIT, "as masks"),
     "a class called mask": (["{mask,no mask}/{1,2}.png"], {"mask": {None: 2}, "no mask": {None: 2}}, ""),
+    "camel case": (["TrainImages/{a,b}/{1,2}.png", "testset/{a,b}/1.png"], SPLIT, ""),
+    "a second test folder": ([TRAIN, "test/{A,B}/1.png", "test2/{a,b}/1.png"], SPLIT, "'test2'"),
+    "a preview": (["set/{a,b}/{1,2}.png", "set/preview.png"], UNSPLIT, "The classes are the folders in 'set'"),
+    "valid and invalid": (["{valid,invalid}/{1,2}.png"], {"invalid": {None: 2}, "valid": {None: 2}}, ""),
+    "a list for each split": (
+        [f"{{train,test}}/{FLAT}", BY_ID, BY_ID.replace("train", "test", 1)],
+        {name: {"train": 2, "test": 2} for name in "ab"},
+        "'test' are read from 'test.csv'",
+    ),
+    "splits by list": ([f"images/{FLAT}", "images/{5,6}.png", BY_ID, "test.csv=id,label\n5,a\n6,b"], SPLIT, "test.csv"),
+    "guesses": ([f"{{train,test}}/{FLAT}", BY_ID, BY_ID.replace("train", "test_submission", 1)], UNSPLIT, "'test'"),
+    "masks by prefix": (
+        ["Mask Dataset/{a,b}/img_{1,2}.jpg", "Mask Dataset/{a,b}/mask_{1,2,3}.png=mask"],
+        UNSPLIT,
+        "as masks",
+    ),
+    "a flat class": (["a/{1,2}.png", "a_label/{1,2}.png=mask"], {"a": {None: 2}, "a_label": {None: 2}}, ""),
     "one class by year": (["a/{2023,2024}/1.png"], {"a": {None: 2}}, ""),
 }
 
@@ -101,6 +118,11 @@ def test_a_layout_is_read_as_it_is_meant(tmp_path, layout, zipped):
         (["{a,b,test}/1.png"], "test is named like a split.*--exclude 'test'"),
         (["{test,val}/{a,b}/1.png"], "named like a split"),
         ([f"train/{FLAT}", BY_ID, BY_ID.replace("train", "other", 1)], "give one of .*other.csv.*train.csv"),
+        ([f"data/{TRAIN}", "docs/1.png"], "data is a class or holds the classes"),
+        (["images/{a,b}/1.png", "examples/1.png"], "images is a class or holds the classes"),
+        (["{colour,grey}/{a,b,c}/1.png"], "colour is a class or holds the classes"),
+        (["cam1/{01,02}.png", "cam2/{03,04}.png", BY_ID], "train.csv gives other labels than the folders"),
+        ([f"{{train,test}}/{FLAT}", BY_ID.replace("train", "test", 1)], "no CSV list labels"),
         ([TRAIN, "test{1,2}/{a,b}/1.png"], "several folders for one split, 'test1', 'test2'"),
         ([FLAT, "labels.csv=image,a,b\n01.png,1,1"], "line 2.*'amu categories'"),
     ],
@@ -119,6 +141,7 @@ def test_an_ambiguous_layout_is_refused_with_what_to_give(tmp_path, files, cause
         table("l.csv", "image,labels", lambda image, label: f'{image},"[""{label}""]"'),
         table("meta/l.csv", "image,label", lambda image, label: f"train/{image}.png,{label}"),
         one_hot("l.csv"),
+        table("l.csv", "filepaths,target,data set", lambda image, label: f"{image},{label},train"),
         table("l.csv", "id,a,b,remark", lambda image, label: f"{image},{label == 'a'},{label == 'b'},blurred"),
     ],
 )
@@ -129,6 +152,14 @@ def test_a_list_finds_its_images_and_never_the_test_folders(tmp_path, listed):
     assert paths == {f"train/{image}.png": label for image, label in IDS}
 
 
+def test_a_missing_row_is_not_found_among_the_test_images_whatever_the_working_directory(tmp_path, monkeypatch):
+    build(tmp_path, ["train/{01,02,03}.png", f"test/{FLAT}", BY_ID.replace(",a", ".png,a").replace(",b", ".png,b")])
+    monkeypatch.chdir(tmp_path / "test")
+    report = ingest(tmp_path / "store", open_source("../train.csv"))
+    origins = sorted(item.origin for places in report.origins.values() for item in places.values())
+    assert (origins, list(report.unreadable)) == (["train/01.png", "train/02.png", "train/03.png"], ["04.png"])
+
+
 def test_a_list_of_images_in_train_and_test_folders_keeps_that_split(tmp_path):
     rows = [f"{path},{path.split('/')[1]}" for path in [*expanded(TRAIN), *expanded("test/{a,b}/1.png")]]
     build(tmp_path, [TRAIN, "test/{a,b}/1.png", "\n".join(["l.csv=path,label", *rows])])
@@ -137,7 +168,7 @@ def test_a_list_of_images_in_train_and_test_folders_keeps_that_split(tmp_path):
 
 @pytest.mark.parametrize("cell", ['"[""a"", ""b""]"', "\"['a', 'b']\"", "a|b", '"a, b"', "a b"])
 def test_several_labels_for_an_image_are_refused(tmp_path, cell):
-    build(tmp_path, [FLAT, f"l.csv=image,labels\n01.png,a\n02.png,b\n03.png,{cell}"])
+    build(tmp_path, [FLAT, f"l.csv=image,labels\n01.png,a\n02.png,b\n03.png,{cell}\n04.png,b a"])
     with pytest.raises(InputError, match=r"line 4: the image has the labels 'a', 'b'.*amu categories"):
         open_source(tmp_path / "l.csv")
 

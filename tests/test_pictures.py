@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from amu.learner import Recognizer
 from amu.learner.project.inputs import items_of
 from amu.memory import Store, from_dataset, ingest
-from amu.memory.decoding import Preparation, square, upright
+from amu.memory.decoding import UNRECORDED_TONES, Preparation, square, upright
 from amu.memory.records import identify
 
 PIXELS = np.random.default_rng(0).integers(256, size=(24, 24, 3), dtype=np.uint8)
@@ -51,7 +52,18 @@ def test_any_depth_in_a_sixteen_bit_file_or_array_gives_the_picture(tmp_path, bi
     tiffs = [sixteen_bit_colour_tiff(values, deflate) for deflate in (False, True)]
     for colour in values, sixteen_bit_colour_png(values), *tiffs:
         assert (seen(colour) == PIXELS).all()
-    assert (seen(tmp_path / "grey.png", adapt_tones=False) == values[:, :, :1] >> 8).all()
+    assert (seen(tmp_path / "grey.png", tones=UNRECORDED_TONES) == values[:, :, :1] >> 8).all()
+
+
+def test_sixteen_bit_images_that_differ_in_brightness_keep_the_difference(backbone, tmp_path):
+    random, recognizer = np.random.default_rng(0), Recognizer(tmp_path)
+    dark, bright = (list(random.integers(most, size=(9, 24, 24), dtype=np.uint16)) for most in (12_800, 51_200))
+    standing = recognizer.teach({"dark": dark[1:], "bright": bright[1:]}, backbone=str(backbone), image_size=32)
+    assert (standing.accuracy, [each.label for each in recognizer.predict([dark[0], bright[0]])]) == (
+        100,
+        ["dark", "bright"],
+    )
+    assert recognizer.teach({"dark": dark[1:]}).notes[-1] == "Nothing has changed."
 
 
 @pytest.mark.parametrize(("colour", "on_it", "round_it"), [("white", 255, 0), ("black", 0, 255), ("gray", 128, 255)])

@@ -285,6 +285,7 @@ def test_status_and_renaming_load_neither_torch_nor_ray(project):
         (["teach", "project", "photos/blue"], "if it is one class, give --label"),
         (["teach", "project", "photos/blue/blue-0.png"], "give --label"),
         (["teach", "project", "red"], "if 'red' is one class, or if its folders 'adult', 'young' are classes"),
+        (["teach", "project", "more"], "give the folder 'crane' itself"),
         (["teach", "project", "heron"], "for one class, give --label 'heron'; for several, teach each"),
         (["teach", "project", "photos", "--exclude", "draft"], "matches nothing"),
         (["project", "rename", "project", "pink", "rose"], "no class 'pink'"),
@@ -294,7 +295,9 @@ def test_status_and_renaming_load_neither_torch_nor_ray(project):
 def test_a_mistake_gets_one_line_and_changes_nothing(amu, project, tmp_path, arguments, cause):
     write(tmp_path / "photos", "blue", [0])
     write(tmp_path / "photos" / "blue", "blue", [1], "edited")
-    for seed, name in enumerate(["red/adult", "red/young", "heron/2023", "heron/2024"]):
+    for seed, name in enumerate(
+        ["red/adult", "red/young", "heron/2023", "heron/2024", "more/crane/lake", "more/crane/sea"]
+    ):
         write(tmp_path, "red", [seed], name)
     before = (project / "model.safetensors").read_bytes()
     status, _, error = amu(*arguments)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...evaluation.categories import by_object
 from ...memory import InputError
+from ...memory.decoding import UNRECORDED_TONES, Tones
 from ...memory.errors import name_some
 from ...memory.records import digest_of
 from ..plugins import weights_digest
@@ -77,7 +78,7 @@ class Pupil:
             self.features.arrays = {name: value for name, value in saved.items() if isinstance(value, np.ndarray)}
             if not self.is_new:  # a model that doesn't say was taught from crops
                 self.features.preparation = self.features.preparation._replace(
-                    framing=saved.get("framing", "crop"), adapt_tones=saved.get("adapt_tones", False)
+                    framing=saved.get("framing", "crop"), tones=Tones(*saved.get("tones", UNRECORDED_TONES))
                 )
 
     def views(self, files: Sequence[str]) -> Views:
@@ -105,8 +106,8 @@ class Pupil:
             self.zero_is_unknown = lesson.zero_is_unknown
         extras = self._choices() | {"zero_is_unknown": self.zero_is_unknown}
         if not isinstance(self.features, TableFeatures):
-            _, framing, adapt_tones = self.features.preparation
-            extras |= self.features.arrays | {"framing": framing, "adapt_tones": adapt_tones}
+            _, framing, tones = self.features.preparation
+            extras |= self.features.arrays | {"framing": framing, "tones": list(tones)}
         self.learner.save(self.path, extras)
         self.is_new = False
 

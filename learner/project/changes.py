@@ -10,9 +10,9 @@ from ...evaluation.standing import Standing
 from ...memory import InputError, Source, Store, ingest
 from ...memory.errors import name_some
 from ...memory.files import write_atomically
-from ...memory.findings import skipped
 from ...memory.forget import find_images
 from ...memory.records import Ids
+from ...memory.sources.names import role_of
 from ..catalogue import PRETRAINED_SIZE
 from ..discriminant import Floats
 from ..progress import Observer
@@ -45,13 +45,12 @@ class Change:
 
     def teach(self, source: Source, settings: Settings) -> Standing:
         version = self._with_backbone(settings)
-        source = replace(
-            respelled(source, self._roster.classes), parent="", near_copies=False, adapt_tones=version.adapt_tones
-        )
+        source = replace(respelled(source, self._roster.classes), parent="", near_copies=False)
         self._observer.ingesting(len(source))
         report = ingest(self._folder.store, source, self._observer.advance)
-        lesson = take_in(self._roster, report.origins)
-        notes = source.notes + skipped(report.unreadable) + lesson.notes
+        version.tones = report.tones
+        lesson = take_in(self._with_test_split_marked(), report.origins)
+        notes = report.reading_notes + lesson.notes
         if not lesson.classes:
             raise InputError(f"there is nothing to learn. {notes[-1]}")
         if not version.tuned and self._roster.tuned_on.any():  # the backbone was replaced
@@ -105,6 +104,16 @@ class Change:
             notes.append("The fine-tuned backbone has not unlearned them.")
         return self._commit([*map(scrubbed, self._versions)], [*map(scrubbed, self._undone)], notes, purge=True)
 
+    def _with_test_split_marked(self) -> Roster:
+        """Format 1 didn't record why an image is held out. One that came from a test folder must stay so."""
+        entries = self._roster.entries
+        if not (unknown := [image for image, entry in entries.items() if entry.held_out and not entry.is_test]):
+            return self._roster
+        with Store(self._folder.store) as store:
+            origins = zip(unknown, map(Pictures(store).origin, unknown), strict=True)
+            tests = [image for image, origin in origins if role_of(origin.split("/")[0]) in ("test", "val")]
+        return Roster({**entries, **{image: entries[image]._replace(is_test=True) for image in tests}})
+
     def _with_backbone(self, settings: Settings) -> Version:
         """The next version, before its roster is known. It has a new backbone if one is asked for."""
         last = self._versions[-1] if self._versions else None
@@ -130,7 +139,6 @@ class Change:
             source=backbone.description.source,
             image_size=size,
             framing=framing,
-            adapt_tones=last.adapt_tones if last else True,  # the stored images were decoded that way
         )
 
     def _fine_tuned(

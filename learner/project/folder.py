@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 
 from ...evaluation.standing import Standing
 from ...memory import InputError
-from ...memory.decoding import Framing, Preparation
+from ...memory.decoding import UNRECORDED_TONES, Framing, Preparation, Tones
 from ...memory.files import (
     damaged,
     lock,
@@ -51,11 +51,11 @@ class Version(BaseModel):
     source: str
     image_size: int
     framing: Framing = "crop"
-    adapt_tones: bool = False
+    tones: Tones = UNRECORDED_TONES
 
     @property
     def preparation(self) -> Preparation:
-        return Preparation(self.image_size, self.framing, self.adapt_tones)
+        return Preparation(self.image_size, self.framing, self.tones)
 
     @property
     def features(self) -> str:

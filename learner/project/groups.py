@@ -1,6 +1,7 @@
 """Which of a project's images show the same thing. An estimate holds only if those are never judged by each other."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,9 @@ from ..discriminant import Floats, class_sums
 
 # Shots of one object have about this mean cosine, and some pair of them has the second.
 ALIKE_ON_AVERAGE, ALIKE_AT_BEST = 0.35, 0.5
+# Different flamingos differ from a class of animals in the same way too. But they are less alike to begin with, so a
+# pair loses this much for each unit by which the cosine of its plain features falls short.
+PLAINLY_ALIKE, SHORTFALL_PENALTY = 0.85, 2
 # With few images, their own differences would be whitened away. So the ridge is larger the fewer there are.
 RIDGE_IMAGES, LEAST_RIDGE = 20, 0.001
 MOST_FOR_COVARIANCE = 10_000
@@ -26,9 +30,9 @@ def find_groups(features: Floats, labels: Labels, given: Ids, held_out: NDArray[
     training = np.arange(len(labels)) if held_out is None else np.flatnonzero(~held_out)
     directions = _directions(features, labels, training) if not given.all() else np.empty((len(labels), 0), np.float32)
     groups = np.arange(len(labels))
-    groups[training] = training[_joined(directions[training], labels[training], given[training])]
+    groups[training] = _joined(features, directions, labels, given, training)[training]
     if held_out is not None and held_out.any():
-        together = _joined(directions, labels, given)
+        together = _joined(features, directions, labels, given, np.arange(len(labels)))
         groups[held_out] = together[held_out]
         for rows in by_value(together):
             tested, taught = rows[held_out[rows]], rows[~held_out[rows]]
@@ -56,12 +60,18 @@ def _directions(features: Floats, labels: Labels, training: Positions) -> Vector
     return unit(residuals @ whitening.astype(np.float32))
 
 
-def _joined(directions: Vectors, labels: Labels, given: Ids) -> Positions:
-    """The user knows best: two given groups are never joined."""
-    sets = [rows for rows in by_value(given) if given[rows[0]]]
-    for rows in by_value(labels):
+def _joined(features: Floats, directions: Vectors, labels: Labels, given: Ids, among: Positions) -> Positions:
+    """The groups that some of the images form. The user knows best: two given groups are never joined."""
+    sets = [among[part] for part in by_value(given[among]) if given[among[part[0]]]]
+    for rows in (among[part] for part in by_value(labels[among])):
         if given[rows].all():
             continue
-        for found in (rows[part] for part in cluster(directions[rows], ALIKE_ON_AVERAGE, ALIKE_AT_BEST)):
+        for part in cluster(directions[rows], ALIKE_ON_AVERAGE, ALIKE_AT_BEST, partial(_penalty, features, rows)):
+            found = rows[part]
             sets.append(np.concatenate([found[given[found] == 0], found[given[found] != 0][:1]]))
     return join(len(labels), sets)
+
+
+def _penalty(features: Floats, rows: Positions, chosen: Positions) -> Vectors:
+    plain = unit(features[rows[chosen]])
+    return SHORTFALL_PENALTY * (PLAINLY_ALIKE - plain @ plain.T).clip(0)

@@ -67,6 +67,11 @@ def require_clear_classes(source: Source, known: Collection[str]) -> None:
     if not source.parent or any(spell(name) in known for name in source.classes):
         return
     is_known = spell(source.parent) in known and list(source.classes) != [source.parent]
+    if source.wrapped and known and len(source.classes) > 1:
+        raise InputError(
+            f"can't tell if {source.parent!r} is one class, or if its folders {name_some(source.classes)} are classes: "
+            f"give the folder {source.parent!r} itself, and if it is one class add --label {source.parent!r}"
+        )
     if is_known or all(map(is_occasion, source.classes)):
         raise InputError(
             f"can't tell if {source.parent!r} is one class, or if its folders {name_some(source.classes)} are classes: "

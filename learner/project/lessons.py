@@ -20,7 +20,7 @@ class Lesson:
 def take_in(roster: Roster, origins: Origins) -> Lesson:
     """Every image is learned under the label that it comes with, unless it is, or once was, in a test split."""
     entries, labels, added, tests = dict(roster.entries), set(), 0, 0
-    conflicts, still_tests, now_tests = [], [], []
+    conflicts, still_tests, now_tests, released = [], [], [], []
     relabelled: dict[tuple[str, str], list[str]] = defaultdict(list)
     for image, places in origins.items():
         label, *others = {name for name, _ in places}
@@ -42,6 +42,8 @@ def take_in(roster: Roster, origins: Origins) -> Lesson:
             still_tests.append(item.origin)
         elif is_test and not earlier.held_out:
             now_tests.append(item.origin)
+        elif earlier.held_out and not is_test:
+            released.append(item.origin)
 
     after, of_tests = Roster(entries), f", of which {tests:,} are test images" if tests else ""
     notes = [f"New images: {added:,}{of_tests}. Known already: {len(origins) - len(conflicts) - added:,}."]
@@ -50,6 +52,7 @@ def take_in(roster: Roster, origins: Origins) -> Lesson:
     remarks = {
         "Not learned from, as they came in a test split earlier": still_tests,
         "No longer learned from, as they are now in a test split": now_tests,
+        "Held out until now, and learned from as they came outside a test split": released,
         "Not classes, as they have only test images": sorted(labels - set(after.classes)),
         "Skipped, as the same image came under two labels": conflicts,
     }

@@ -90,7 +90,7 @@ class Predictor:
         return standing
 
     def _digest(self, item: Item) -> int:
-        return -1 if isinstance(record := item.read(self.preparation.adapt_tones), str) else record.digest
+        return -1 if isinstance(record := item.read(self.preparation.tones), str) else record.digest
 
     def _look_at(self, items: list[Item], top: int) -> Iterator[Seen]:
         self.observer.begin(f"Looking at {len(items):,} images", len(items))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...evaluation.standing import Standing
 from ...memory import InputError
+from ...memory.decoding import USUAL_TONES, Tones
 from ...memory.errors import name_some
 from ...memory.files import write_atomically
 from ...memory.sources import Item
@@ -85,8 +86,9 @@ class Recognizer:
 
     def forget(self, classes: Collection[str] = (), images: Images = ()) -> Standing:
         """For good. An image is given as it was taught, or by the name or the id that the report shows."""
-        adapt_tones = all(version.adapt_tones for version in self.history())
-        names = [_name_or_id(item, adapt_tones) for item in items_of(images)]
+        manifest = self._model().manifest
+        tones = next((version.tones for version in manifest.undone + manifest.versions[::-1]), USUAL_TONES)
+        names = [_name_or_id(item, tones) for item in items_of(images)]
         if not (classes or names):
             raise InputError("say what to forget, with --class NAME or --image FILE")
         with self._change() as change:
@@ -158,7 +160,7 @@ class Recognizer:
             yield Change(self._folder, model, self._engine, self._observer)
 
 
-def _name_or_id(item: Item, adapt_tones: bool) -> str:
+def _name_or_id(item: Item, tones: Tones) -> str:
     if isinstance(item.content, str):
         return item.content
-    return "an unreadable image" if isinstance(record := item.read(adapt_tones), str) else str(record.digest)
+    return "an unreadable image" if isinstance(record := item.read(tones), str) else str(record.digest)

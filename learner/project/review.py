@@ -21,6 +21,7 @@ def standing_of(model: Model, roster: Roster, groups: Positions, earlier: Model,
     predicted, doubt, scored = model.verdicts
     standing = tally(roster.classes, roster.labels[scored], predicted[scored], groups[scored])
     standing.held_out = int((scored & roster.held_out).sum())
+    standing.spoiled = int((roster.held_out & np.isin(groups, groups[roster.tuned_on])).sum())
     standing.suspects = int((doubt > MISLABELLED_DOUBT).sum())
     taught = np.bincount(roster.labels[~roster.held_out], minlength=len(roster.classes))
     change = np.zeros_like(taught)

@@ -10,12 +10,23 @@ from typing import NamedTuple, TypeVar
 
 from PIL import Image, UnidentifiedImageError
 
-from ..decoding import STORED_SHORT_SIDE, Pixels, Preparation, open_image, square, upright
+from ..decoding import (
+    STORED_SHORT_SIDE,
+    USUAL_TONES,
+    Pixels,
+    Preparation,
+    Tones,
+    bits_used,
+    open_image,
+    square,
+    upright,
+)
 from ..index import Split
 from ..records import Record, encode, identify
 
 Result = TypeVar("Result")
 Content = str | Callable[[], bytes | Image.Image]  # a file's path, or a way to get a file's bytes or an image
+SAMPLED_FOR_DEPTH = 100
 # JPEGs of more pixels than this are viewed from a draft.
 DRAFT_AREA, EXACT_DRAFT_AREA = 4_000_000, 32_000_000
 
@@ -40,9 +51,9 @@ class Item(NamedTuple):
         """As the file system spells it, where the image is a file."""
         return self.content if isinstance(self.content, str) else self.origin
 
-    def read(self, adapt_tones: bool = True) -> Record | str:
+    def read(self, tones: Tones = USUAL_TONES) -> Record | str:
         """The item's record, or why it has none."""
-        return self.opened(lambda image: encode(upright(image, adapt_tones), self.origin, self.group))
+        return self.opened(lambda image: encode(upright(image, tones), self.origin, self.group))
 
     def view(self, preparation: Preparation, exact: bool = False) -> View | str:
         """The image as a model's input, or why it can't be read.
@@ -54,7 +65,7 @@ class Item(NamedTuple):
             is_whole = preparation.framing == "whole"
             draft = not is_whole or image.width * image.height > (EXACT_DRAFT_AREA if exact else DRAFT_AREA)
             as_stored = not is_whole or min(image.size) <= STORED_SHORT_SIDE
-            image = upright(image, preparation.adapt_tones, draft, portable=is_whole)
+            image = upright(image, preparation.tones, draft, portable=is_whole)
             return View(square(image, preparation.size, preparation.framing), identify(image) if as_stored else None)
 
         return self.opened(look)
@@ -89,16 +100,17 @@ class Item(NamedTuple):
 
 @dataclass
 class Source:
-    """`parent` is the name of the folder whose subfolders were taken for the classes, if there is one.
+    """`parent` is the name of the folder whose subfolders were taken for the classes, if there is one. It is
+    `wrapped` if that is not the folder that was given.
 
-    An ingest looks for `near_copies` among the images, and decodes them with `adapt_tones` (see `Preparation`).
+    An ingest looks for `near_copies` among the images.
     """
 
     classes: dict[str, list[Item]]
     notes: list[str] = field(default_factory=list)
     parent: str = ""
+    wrapped: bool = False
     near_copies: bool = True
-    adapt_tones: bool = True
 
     def __post_init__(self) -> None:
         # Training images first, whatever the order in which they were listed.
@@ -108,6 +120,17 @@ class Source:
 
     def __len__(self) -> int:
         return sum(map(len, self.classes.values()))
+
+    def bit_depths(self) -> set[int]:
+        """How many bits the 16-bit images seem to use, from a sample. Empty if there seem to be none."""
+
+        def depths(items: list[Item], most: int) -> set[int]:
+            found = (item.opened(bits_used) for item in items[:: len(items) // most + 1])
+            return {bits for bits in found if isinstance(bits, int)}
+
+        if not (first := depths([item for items in self.classes.values() for item in items], SAMPLED_FOR_DEPTH)):
+            return set()
+        return first.union(*(depths(items, 3) for items in self.classes.values()))
 
     def fingerprints(self, advance: Callable[[int], None]) -> dict[str, str]:
         """A hash of each class's files, which tells changed data without decoding it."""

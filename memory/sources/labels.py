@@ -23,20 +23,22 @@ class SeveralLabels(InputError):
 def read_labels(table: Table, apart_from: Collection[int | None]) -> dict[int, str]:
     """The label on each line, which may be empty. The columns `apart_from` hold something else."""
     column = table.column(LABEL_HEADINGS)
+    column = table.column(OTHER_LABEL_HEADINGS) if column is None else column
     if column is None and (flags := _flag_columns(table, apart_from)):
         found = {
             line: [table.header[at] for at in flags if FLAGS[cells[at].casefold()]]
             for line, cells in table.rows.items()
         }
     else:
-        column = table.column(OTHER_LABEL_HEADINGS) if column is None else column
         if column is None:
             raise InputError(
                 f"{table.path} has no 'label' column among {name_some(table.header, 8)}: rename the one to use"
             )
         typed = {cells[column] for cells in table.rows.values()}
-        separators = r"\s*[,;|]\s*" + (r"|\s+" if plain(table.header[column]) in ("labels", "tags") else "")
-        meant = {cell: _labels_in(cell, separators, typed) for cell in typed}
+        meant = {cell: _labels_in(cell, r"\s*[,;|]\s*", typed) for cell in typed}
+        spaced = {cell: parts for cell in typed if len(parts := _labels_in(cell, r"\s+", typed)) > 1}
+        if len(spaced) > 1 and plain(table.header[column]) in ("labels", "tags"):  # one may be a bell pepper
+            meant |= spaced
         found = {line: meant[cells[column]] for line, cells in table.rows.items()}
     for line, labels in found.items():
         if len(labels) > 1:

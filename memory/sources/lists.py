@@ -44,7 +44,10 @@ def listed_images(file: File, folder: Folder) -> Source | None:
         table = parse_table(Path(file.path), content.decode("utf-8-sig"), LABEL_HEADINGS, IMAGE_HEADINGS + ID_HEADINGS)
     except (NoHeader, UnicodeDecodeError, OSError):
         return None
-    cells = [cells[_image_column(table)] for cells in table.rows.values()]
+    if table.column(("confidence",)) is not None:  # these are predictions
+        return None
+    image = _image_column(table)
+    cells = [cells[image] for cells in table.rows.values()]
     if not any(find_in(folder, file.path, [(cell, "", "") for cell in cells], strict=False)):
         return None
     try:
@@ -67,6 +70,9 @@ def _image_column(table: Table) -> int:
 def _rows(table: Table) -> tuple[list[Row], list[str]]:
     """The rows that have an image and a label, and a note on the others."""
     image, split, group = _image_column(table), table.column(("split",)), table.column(("group", "groupid"))
+    other = table.column(("set", "dataset", "subset"))
+    if split is None and other is not None and all(map(role_of, {cells[other] for cells in table.rows.values()})):
+        split = other
     labels = read_labels(table, apart_from={image, split, group})
     rows = [
         Row(line, cells[image], labels[line], *("" if at is None else cells[at] for at in (split, group)))

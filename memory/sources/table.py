@@ -24,6 +24,8 @@ IMAGE_HEADINGS = (
     "imagename",
     "photo",
     "img",
+    "filepaths",
+    "filenames",
 )
 ID_HEADINGS = ("imageid", "imgid", "id")  # the first that is there stands in for an image column
 SEPARATORS = ",;\t|"
@@ -82,7 +84,7 @@ def parse_table(path: Path, text: str, wanted: tuple[str, ...], images: tuple[st
             if sum(map(bool, row)) > 1 and headings.intersection(images):
                 candidates.append((headings.isdisjoint(wanted), top.line_num, separator, [h.strip() for h in row]))
     if not candidates:
-        raise NoHeader(f"{path} has no header row that names its columns: start it with a line such as image,label")
+        raise NoHeader(f"{path} has no header row with an 'image' column: start it with a line such as image,label")
     _, line, separator, header = min(candidates)
     return Table(path, header, dict(_rows(path, text, separator, header, line)))
 
