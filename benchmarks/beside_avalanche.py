@@ -20,8 +20,8 @@ from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from amu.cluster import run
-from amu.learner.class_order import divide_into_tasks
 from amu.learner.host import allowed_cores
+from amu.learner.runs.class_order import divide_into_tasks
 from amu.learner.settings import Settings
 from amu.memory import Store, ingest, open_source
 

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from amu.evaluation.categories import Trial, follow_protocol, summarise
 from amu.learner.categories import CategoryLVQ, IncrementalSVM, MarginLVQ
-from amu.learner.categories.teaching import open_features, read_pair
+from amu.learner.categories.model import open_features, read_pair
 
 
 @dataclass(repr=False, eq=False)

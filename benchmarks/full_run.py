@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from amu.evaluation.results import INCIDENTAL
-from amu.learner.folder import RunFolder
+from amu.learner.runs.folder import RunFolder
 
 SAMPLE_SECONDS = 5  # reading memory maps takes time from the run
 

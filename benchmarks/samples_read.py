@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 from amu.evaluation import Results
 from amu.evaluation.figures import COLOURS, STYLE, as_file
-from amu.learner.folder import RunFolder
+from amu.learner.runs.folder import RunFolder
 
 RUNS = {
     **{f"balanced-{seed}": f"--method balanced --seed {seed}" for seed in range(3)},

@@ -24,8 +24,8 @@ import numpy as np
 from amu.cluster import sweep
 from amu.evaluation.comparison import Point
 from amu.evaluation.results import INCIDENTAL
-from amu.learner.folder import RunFolder
 from amu.learner.host import allowed_cores
+from amu.learner.runs.folder import RunFolder
 from amu.learner.settings import Settings, flag
 from amu.memory import Memory, Source, ingest, open_source
 

@@ -16,16 +16,16 @@ from PIL import Image
 from torch.nn import functional
 from torchvision import transforms
 
-from amu.learner.backbones import resnet32
-from amu.learner.exemplars import Images
-from amu.learner.hardware import Hardware
 from amu.learner.host import allowed_cores
-from amu.learner.network import Network
-from amu.learner.plan import Plan
-from amu.learner.rounds import Rounds
+from amu.learner.models.backbones import resnet32
+from amu.learner.models.hardware import Hardware
+from amu.learner.models.network import Network
+from amu.learner.runs.plan import Plan
 from amu.learner.settings import Settings
-from amu.learner.stream import Stream
-from amu.learner.training import train
+from amu.learner.training.exemplars import Images
+from amu.learner.training.loop import train
+from amu.learner.training.rounds import Rounds
+from amu.learner.training.stream import Stream
 
 CLASSES = 10
 Epoch = Callable[[], object]

@@ -12,7 +12,7 @@ from ..memory import InputError
 from .failure import printable, warn
 
 if TYPE_CHECKING:
-    from ..learner.categories.teaching import Pupil
+    from ..learner.categories.model import Pupil
 
 MOST_SHOWN = 10
 
@@ -94,7 +94,7 @@ def teach(
         For a new model: the timm model of `deep`, by name or folder.
     """
     from ..learner.categories.labels import read_labels, stated
-    from ..learner.categories.teaching import Pupil
+    from ..learner.categories.model import Pupil
     from ..memory.files import lock
 
     if labels is None and (len(views) != 1 or views[0].suffix.lower() not in (".csv", ".tsv", ".txt")):
@@ -150,7 +150,7 @@ def predict(
     backbone
         The backbone's folder, if it has moved.
     """
-    from ..learner.categories.teaching import Pupil
+    from ..learner.categories.model import Pupil
 
     if not model.is_file():
         raise InputError(f"{model} does not exist: make it with 'amu categories teach'")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..evaluation import Results, TaskResult
 from ..learner.catalogue import ALL_IMAGES
-from ..learner.plan import Plan
+from ..learner.runs.plan import Plan
 from .terminal import Terminal
 
 ROW = "{:>5}  {:>7}  {:>6}  {:>6}  {:>7}  {:>6}  {:>12}  {:>8}  {:>9}"

@@ -5,9 +5,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ..evaluation.standing import ClassStanding, Standing
+from ..evaluation.class_metrics import ClassStanding, Standing
+from ..learner.inference.predictor import Prediction
 from ..learner.project.folder import Version
-from ..learner.project.predictor import Prediction
 from .failure import printable
 from .terminal import Terminal
 

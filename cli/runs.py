@@ -5,8 +5,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from ..learner.grid import Grid, flatten, parse_grid, read_config
 from ..learner.settings import Settings
+from ..learner.sweeps.grid import Grid, flatten, parse_grid, read_config
 from ..memory import InputError
 from ..memory.errors import name_some
 from .failure import fail

@@ -16,8 +16,8 @@ from ..evaluation import RecallCheck, Score
 from ..evaluation.categories import History, Trial, follow_protocol
 from ..evaluation.metrics import Labels
 from ..learner.host import release
-from ..learner.loop import Assignment
-from ..learner.plan import Plan
+from ..learner.runs.loop import Assignment
+from ..learner.runs.plan import Plan
 from ..memory import InputError, Memory
 from ..memory.allocator import collect_seldom, keep_freed_memory
 from ..memory.decoding import Pixels
@@ -71,17 +71,17 @@ class ComputingActor(Actor):
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus() or borrowed_gpus)
         self._memory = cast(Memory, Remote(memory))
         collect_seldom()
-        importlib.import_module("..learner.in_process", __package__)  # loads torch while the others do
+        importlib.import_module("..learner.runs.in_process", __package__)  # loads torch while the others do
 
 
 class EvaluatorActor(ComputingActor):
     def check(self, plan: Plan, snapshot: bytes, images: Pixels, labels: Labels) -> RecallCheck:
-        from ..learner.evaluator import Evaluator
+        from ..learner.runs.evaluator import Evaluator
 
         return Evaluator(plan, self._memory).check(snapshot, images, labels)
 
     def score(self, plan: Plan, task: int, checkpoint: bytes, scoring_key: str) -> Score:
-        from ..learner.evaluator import Evaluator
+        from ..learner.runs.evaluator import Evaluator
 
         return Evaluator(plan, self._memory).score(task, checkpoint, scoring_key)
 
@@ -108,7 +108,7 @@ class ProgressActor:
 
 class LearnerActor(ComputingActor):
     def learn(self, assignment: Assignment, evaluator: Any, progress: Any) -> bytes:
-        from ..learner.task import Learner
+        from ..learner.runs.task import Learner
 
         unreported, reported_at = 0, time.monotonic()
 

@@ -10,7 +10,7 @@ from ray.autoscaler.v2.sdk import get_cluster_status
 from ray.experimental.internal_kv import _internal_kv_get
 
 from ..memory import InputError
-from .places import Node
+from .resources import Node
 
 POLL_SECONDS = 1.0
 QUIET_SECONDS = 3  # an actor takes about this long to start even where there is room

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..evaluation.categories import CategoryResults, History, Trial, follow_protocol, summarise
 from ..learner.catalogue import CATEGORY_LEARNERS
-from ..learner.comparison_folder import ComparisonFolder
+from ..learner.categories.comparison_folder import ComparisonFolder
 from ..learner.host import allowed_cores
 from ..learner.settings import Settings
 from ..memory import InputError
@@ -35,7 +35,7 @@ def compare_categories(
     if not learners or set(learners) - set(CATEGORY_LEARNERS) or not 0 < orders <= MOST_ORDERS:
         raise InputError(f"give learners from {name_some(CATEGORY_LEARNERS)}, and from 1 to {MOST_ORDERS} orders")
     from ..learner.categories import LEARNERS
-    from ..learner.categories.teaching import open_features, read_pair
+    from ..learner.categories.model import open_features, read_pair
 
     _, out, place = situated(train, out, Settings.checked({"address": address, "in_process": in_process}), print)
     (training, testing), extractor = read_pair(located(train), located(test)), open_features(features, backbone)

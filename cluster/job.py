@@ -6,17 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..evaluation import Results
-from ..learner.data import Data, require_no_exclusion
-from ..learner.folder import RunFolder
-from ..learner.loop import Workers, learn_tasks, take_stock
-from ..learner.preparation import prepare
 from ..learner.progress import Observer
+from ..learner.runs.cache import SharedWork
+from ..learner.runs.data import Data, require_no_exclusion
+from ..learner.runs.folder import RunFolder
+from ..learner.runs.loop import Workers, learn_tasks, take_stock
+from ..learner.runs.preparation import prepare
 from ..learner.settings import Settings
-from ..learner.sharing import SharedWork
 from ..memory.sources import NAMED
 from .joining import joined
-from .places import Node, Places, cores_of_any, this_machine
 from .private_ray import private_ray
+from .resources import Node, Places, cores_of_any, this_machine
 from .submitted import situated
 
 
@@ -75,7 +75,7 @@ def opened(
 def hired(store: Path, settings: Settings, places: Places, observer: Observer) -> Iterator[Workers]:
     """Workers in this process, on the cluster that `opened` joined, or on a private Ray."""
     if settings.in_process:
-        from ..learner.in_process import LocalWorkers
+        from ..learner.runs.in_process import LocalWorkers
 
         with closing(LocalWorkers(store)) as workers:
             yield workers

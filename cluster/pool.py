@@ -13,14 +13,14 @@ from typing import Any, TypeVar, cast
 import ray
 
 from ..evaluation import Score
-from ..learner.loop import Assignment
-from ..learner.plan import Plan
+from ..learner.runs.loop import Assignment
+from ..learner.runs.plan import Plan
 from ..memory import Memory
 from .actors import PROGRESS_SECONDS, ProgressActor
 from .calls import Call, Remote, WorkerLost, lasting_here
 from .capacity import AUTOSCALER_SECONDS, POLL_SECONDS, REPLACEMENT_SECONDS, Vacancy, nodes_with
-from .places import Places
-from .team import Team
+from .resources import Places
+from .worker_group import Team
 
 ATTEMPTS = 3  # a task that kills its worker would otherwise go on for ever
 Result = TypeVar("Result")

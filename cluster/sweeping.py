@@ -10,19 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from ..evaluation.comparison import Comparison
-from ..learner.grid import as_grid, expand
-from ..learner.loop import Workers, learn_tasks, take_stock
-from ..learner.plan import Plan
-from ..learner.plugins import explain_failure
 from ..learner.progress import Observer, SweepObserver
+from ..learner.runs.cache import SharedWork
+from ..learner.runs.loop import Workers, learn_tasks, take_stock
+from ..learner.runs.plan import Plan
+from ..learner.runs.plugins import explain_failure
 from ..learner.settings import Settings
-from ..learner.sharing import SharedWork
-from ..learner.sweep_folder import Entry, SweepFolder
-from ..learner.sweep_preparation import Sweep, prepare_sweep
+from ..learner.sweeps.folder import Entry, SweepFolder
+from ..learner.sweeps.grid import as_grid, expand
+from ..learner.sweeps.preparation import Sweep, prepare_sweep
 from ..memory import InputError
 from ..memory.errors import CannotResume
 from .job import hired, opened, places_for
-from .places import cores_of_any
+from .resources import cores_of_any
 from .submitted import situated
 
 # More runs than learners are under way, as some are waiting for another's training.

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from .class_metrics import Standing
 from .pages import render_page
-from .standing import Standing
 
 
 class Exhibit(NamedTuple):

@@ -27,7 +27,7 @@ BUILT_IN = {
     "method": {name: method.objective for name, method in METHODS.items()},
     "update": {"none": "updates:Update", "recall": "updates:RecallUpdate", "stream": "updates:StreamUpdate"},
     "strategy": {name: f"strategies:{name}" for name in ("random", "herding", "testing", "kmeans", "gng", "nearest")},
-    "backbone": {name: f"backbones:{name}" for name in ("convnet", "widenet", "resnet32")},
+    "backbone": {name: f"models.backbones:{name}" for name in ("convnet", "widenet", "resnet32")},
 }
 CATEGORY_LEARNERS = ("clvq", "clvq-margin", "slp", "svm")
 WITH_PARAMETERS = {"bic", "balanced", "stream"}

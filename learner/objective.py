@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from .network import Frozen, Network
+from .models.network import Frozen, Network
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What a run tells whoever is watching it."""
 
 from ..evaluation import Results, TaskResult
-from .plan import Plan
+from .runs.plan import Plan
 
 
 class Observer:

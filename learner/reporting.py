@@ -4,9 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..memory import InputError
-from .comparison_folder import ComparisonFolder
-from .folder import RunFolder
-from .sweep_folder import SweepFolder
+from .categories.comparison_folder import ComparisonFolder
+from .runs.folder import RunFolder
+from .sweeps.folder import SweepFolder
 
 
 def write_report(path: Path) -> Path:

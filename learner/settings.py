@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from ..memory import InputError
 from .catalogue import ALL_IMAGES, BUILT_IN, CATEGORY_LEARNERS, METHODS
-from .plugins import is_plug_in
 from .recipes import RECIPES
+from .runs.plugins import is_plug_in
 
 PLACE = {"address", "device", "in_process"}  # where a run executes may change between attempts
 SWAP_SETTINGS = {"threshold", "access_limit", "sample_budget", "strategy"}

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .exemplars import herd
-from .neural_gas import growing_neural_gas
+from .training.exemplars import herd
+from .training.neural_gas import growing_neural_gas
 
 Positions = NDArray[np.int64]
 Features = NDArray[np.float32]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pydantic import PositiveFloat
 
 from ..evaluation import RecallCheck
-from .exemplars import ByClass, split_in_half
+from .training.exemplars import ByClass, split_in_half
 
 
 @dataclass(frozen=True)

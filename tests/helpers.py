@@ -9,10 +9,11 @@ from safetensors.numpy import load_file
 
 from amu.cluster import run
 from amu.evaluation.results import INCIDENTAL
-from amu.learner.folder import RunFolder
+from amu.learner.runs.folder import RunFolder
 from amu.learner.settings import Settings
 from amu.memory import Store
 
+ROOT = Path(__file__).parents[1]
 AMU = Path(sys.executable).with_name("amu")
 
 # A threshold of 1 and little training make sure that classes are swapped.

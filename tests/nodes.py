@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from amu.learner.folder import RunFolder
+from amu.learner.runs.folder import RunFolder
 from amu.memory import Memory
 
 RAY = Path(sys.executable).with_name("ray")

@@ -8,7 +8,7 @@ import pytest
 from helpers import outcome
 
 from amu.learner import Recognizer
-from amu.learner.folder import RunFolder
+from amu.learner.runs.folder import RunFolder
 from amu.memory import Store, verify
 
 

@@ -15,9 +15,9 @@ from torch.nn import functional
 from ...memory import InputError
 from ...memory.decoding import Pixels, Preparation
 from ...memory.sources import Item
-from ..extractor import Extractor
-from ..hardware import Hardware
-from ..pretrained import Pretrained
+from ..models.extractor import Extractor
+from ..models.hardware import Hardware
+from ..models.pretrained import Pretrained
 from .estimator import Views
 
 SIDE, BATCH = 128, 60  # a multiple of the extractor's own batch on a CPU

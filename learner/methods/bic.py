@@ -7,7 +7,7 @@ from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
-from ..network import Network
+from ..models.network import Network
 from ..objective import Objective, Step
 
 RIDGE = 1e-3  # keeps the fit finite where the reserved images can be told apart perfectly

@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...evaluation.standing import Standing
+from ...evaluation.class_metrics import Standing
 from ...memory import InputError, Source, Store, ingest
 from ...memory.errors import name_some
 from ...memory.files import write_atomically
@@ -14,23 +14,23 @@ from ...memory.forget import find_images
 from ...memory.records import Ids
 from ...memory.sources.names import role_of
 from ..catalogue import PRETRAINED_SIZE
-from ..discriminant import Floats
+from ..models.discriminant import Floats
 from ..progress import Observer
 from ..settings import Settings
-from .classifier import fit
+from .dataset import Roster
 from .features import KeptFeatures
+from .fitting import fit
 from .folder import Manifest, Model, ProjectFolder, Version
 from .forgetting import images_of, take_off_disk
 from .groups import find_groups
 from .hold_out import tunable
 from .inputs import class_name, respelled, speller
-from .lessons import Lesson, take_in
-from .pictures import Pictures
+from .labelled import Lesson, take_in
 from .review import report_of, standing_of
-from .roster import Roster
+from .stored_images import Pictures
 
 if TYPE_CHECKING:
-    from .backbone import Engine
+    from ..models.engine import Engine
 
 MOST_UNDOS = 10
 
@@ -123,7 +123,7 @@ class Change:
             if settings.image_size not in (None, size := same_backbone.image_size):
                 raise InputError(f"the project's images have {size} px: to change that, give --backbone too")
             return same_backbone
-        from ..pretrained import Pretrained
+        from ..models.pretrained import Pretrained
 
         size = settings.image_size or (last.image_size if last else PRETRAINED_SIZE)
         backbone = Pretrained.named(str(settings.with_recipe().backbone), size)
@@ -144,8 +144,8 @@ class Change:
     def _fine_tuned(
         self, version: Version, lesson: Lesson, settings: Settings, notes: list[str]
     ) -> tuple[Version, Roster]:
-        from ..exemplars import Images
-        from .backbone import load
+        from ..models.engine import load
+        from ..training.exemplars import Images
         from .fine_tuning import fine_tune
 
         backbone, engine, roster = load(self._folder.file("backbones", version.backbone)), self._engine(), lesson.roster

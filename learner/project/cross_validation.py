@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...evaluation.metrics import Labels
 from ...memory.near_copies import Positions
-from ..discriminant import Floats, Moments
+from ..models.discriminant import Floats, Moments
 
 ROWS_AT_ONCE = 512
 LARGEST_UPDATE = 256  # for a larger group, fitting again is cheaper

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 
 from ...memory.files import named_like, remove_own, write_atomically
 from ...memory.records import Ids
-from ..discriminant import Floats
+from ..models.discriminant import Floats
 
 FILE_NAME = r"[0-9a-f]{16}\.safetensors"
 IMAGES_PER_FILE = 2048

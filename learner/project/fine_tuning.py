@@ -9,18 +9,18 @@ from torch import Tensor
 
 from ...evaluation import check_recall
 from ...memory.records import Ids
-from ..discriminant import Floats
-from ..exemplars import ByClass, Images, herd, split_in_half, stack
-from ..network import Frozen, Network, class_mean
-from ..plan import Plan
-from ..pretrained import Pretrained
+from ..models.discriminant import Floats
+from ..models.engine import Engine
+from ..models.network import Frozen, Network, class_mean
+from ..models.pretrained import Pretrained
 from ..progress import Observer
-from ..rounds import Rounds
+from ..runs.plan import Plan
 from ..settings import Settings
-from ..stream import Stream
-from ..training import train
-from .backbone import Engine
-from .lessons import Lesson
+from ..training.exemplars import ByClass, Images, herd, split_in_half, stack
+from ..training.loop import train
+from ..training.rounds import Rounds
+from ..training.stream import Stream
+from .labelled import Lesson
 
 MOST_EXEMPLARS = 2000  # in all, so that a teach stays quick in a large project
 MOST_NEW_IMAGES = 6000  # they are all in memory

@@ -13,7 +13,7 @@ import safetensors.numpy
 from pydantic import BaseModel
 from safetensors import SafetensorError
 
-from ...evaluation.standing import Standing
+from ...evaluation.class_metrics import Standing
 from ...memory import InputError
 from ...memory.decoding import UNRECORDED_TONES, Framing, Preparation, Tones
 from ...memory.files import (
@@ -25,9 +25,9 @@ from ...memory.files import (
     safetensors_metadata,
     write_atomically,
 )
-from .classifier import Classifier, Verdicts
+from .dataset import Roster
 from .features import FILE_NAME
-from .roster import Roster
+from .fitting import Classifier, Verdicts
 
 FORMAT = 2
 LOCK = ".project.lock"

@@ -8,10 +8,10 @@ import numpy as np
 from ...memory import InputError, Store
 from ...memory.errors import name_some
 from ...memory.forget import retain
+from .dataset import Roster
 from .features import KeptFeatures
 from .folder import Model, ProjectFolder
 from .inputs import speller
-from .roster import Roster
 
 
 def images_of(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ...evaluation.metrics import Labels
 from ...memory.near_copies import Positions, Vectors, cluster, join, unit
 from ...memory.records import Ids
-from ..discriminant import Floats, class_sums
+from ..models.discriminant import Floats, class_sums
 
 # Shots of one object have about this mean cosine, and some pair of them has the second.
 ALIKE_ON_AVERAGE, ALIKE_AT_BEST = 0.35, 0.5

@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from ...memory.near_copies import Positions
 from ...memory.splits import HOLD_OUT_SHARE
+from .dataset import Roster
 from .groups import by_value
-from .roster import Roster
 
 
 def tunable(roster: Roster, groups: Positions) -> NDArray[np.bool_]:

@@ -7,20 +7,20 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ...evaluation.standing import Standing
+from ...evaluation.class_metrics import Standing
 from ...memory import InputError
 from ...memory.decoding import USUAL_TONES, Tones
 from ...memory.errors import name_some
 from ...memory.files import write_atomically
 from ...memory.sources import Item
+from ..inference.predictor import Prediction, Predictor
 from ..progress import Observer
 from ..settings import Settings
 from .folder import Model, ProjectFolder, Version
 from .inputs import Images, Teachable, as_source, items_of, require_clear_classes
-from .predictor import Prediction, Predictor
 
 if TYPE_CHECKING:
-    from .backbone import Engine
+    from ..models.engine import Engine
     from .changes import Change
 
 Result = TypeVar("Result")
@@ -48,7 +48,7 @@ class Recognizer:
 
         @cache
         def engine() -> "Engine":
-            from .backbone import Engine
+            from ..models.engine import Engine
 
             return Engine(place.device, place.threads, float32)
 
@@ -118,8 +118,8 @@ class Recognizer:
             raise InputError(f"can't export to {file}: name a file that ends in .onnx, in a folder that exists")
 
         def exported(model: Model) -> bytes:
-            from .backbone import load
-            from .export import as_onnx
+            from ..inference.export import as_onnx
+            from ..models.engine import load
 
             assert model.classifier
             version, classes = model.manifest.versions[-1], list(model.manifest.standing.classes)

@@ -4,12 +4,12 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
+from ...evaluation.class_metrics import Standing, tally
 from ...evaluation.project_report import Exhibit, render_project
-from ...evaluation.standing import Standing, tally
 from ...memory.near_copies import Positions
+from .dataset import Roster
 from .folder import Model
-from .pictures import Pictures
-from .roster import Roster
+from .stored_images import Pictures
 
 MISLABELLED_DOUBT = 0.7
 MOST_SHOWN = 60

@@ -1,0 +1,63 @@
+"""How many learners compute at once, and with what."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import ceil
+from pathlib import Path
+
+import psutil
+
+from ..learner.host import allowed_cores
+from ..learner.runs.plan import MOST_DEFAULT_THREADS
+
+BYTES_PER_LEARNER = 1_500_000_000  # with its evaluator, at CIFAR's size
+RAYS_SHARE_OF_MEMORY = 0.7
+LEARNERS_ASKED_OF_A_CLUSTER = 32
+
+Node = Mapping[str, float]  # its resources, as Ray names them
+
+
+def this_machine() -> Node:
+    """What a private Ray will count, without loading Ray or torch."""
+    gpus = len(list(Path("/dev").glob("nvidia[0-9]*")))
+    return {"CPU": allowed_cores(), "GPU": gpus, "memory": psutil.virtual_memory().total * RAYS_SHARE_OF_MEMORY}
+
+
+def cores_of_any(nodes: Sequence[Node]) -> int:
+    """What a learner can count on, whichever node it gets."""
+    return int(min(node["CPU"] for node in nodes))
+
+
+@dataclass(frozen=True)
+class Places:
+    """Each learner gets `threads` cores, and a share of a GPU as `device` says. `runs` are waiting for one."""
+
+    threads: int
+    device: str
+    runs: int = 1
+    per_gpu: int = 1
+    on_cluster: bool = False
+
+    def demand(self, nodes: Sequence[Node] = ()) -> Node:
+        """What one learner asks Ray for."""
+        gpu = self.device == "cuda" or (self.device == "auto" and any(node.get("GPU") for node in nodes))
+        demand: dict[str, float] = {"CPU": self.threads}
+        demand |= {"GPU": 1 / self.per_gpu} if gpu else {}
+        # Only where it matters, as an autoscaler may not know its nodes' memory, and would then start none.
+        short = any(node.get("memory", 0) / BYTES_PER_LEARNER < node.get("CPU", 0) // self.threads for node in nodes)
+        return demand | ({"memory": BYTES_PER_LEARNER} if self.on_cluster and short else {})
+
+    def learners(self, nodes: Sequence[Node]) -> int:
+        """How many there is room for now, and work."""
+        needs = {**self.demand(nodes), "memory": BYTES_PER_LEARNER}
+        room = sum(min(int(node.get(name, 0) / amount + 1e-6) for name, amount in needs.items()) for node in nodes)
+        return max(1, min(self.runs, room))
+
+    def wanted(self, nodes: Sequence[Node]) -> int:
+        """Asking a cluster for more sets its autoscaler to work, and takes up the nodes that join."""
+        return max(self.learners(nodes), min(self.runs, LEARNERS_ASKED_OF_A_CLUSTER * self.on_cluster))
+
+    def default_threads(self, nodes: Sequence[Node]) -> int:
+        """Several learners of few threads do more than one of many."""
+        on_a_node = ceil(self.learners(nodes) / len(nodes))
+        return min(max(1, cores_of_any(nodes) // on_a_node), MOST_DEFAULT_THREADS)

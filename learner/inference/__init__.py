@@ -1,0 +1,4 @@
+"""The saved model that runs and projects share, and predicting with it or exporting it.
+
+Nothing here imports torch.
+"""

@@ -1,0 +1,1 @@
+"""Faster layers for particular processors. Each computes what the plain layer does, to within rounding."""

@@ -1,0 +1,49 @@
+"""Faster layers for a network that only infers."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from ..backbones import ACTIVATIONS, Unit
+from ..hardware import Hardware
+
+
+class FoldedUnit(nn.Module):
+    """A unit's normalisation moved into its convolution. On a CPU, the rest joins the same pass where it can."""
+
+    def __init__(self, unit: Unit, hardware: Hardware) -> None:
+        super().__init__()
+        self.conv = fuse_conv_bn_eval(unit.conv, unit.norm)
+        self.activation, self.pool = unit.activation, unit.pool
+        self.one_pass = hardware.is_bfloat16_cpu and not unit.pool
+
+    def forward(self, images: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        conv = self.conv
+        if not self.one_pass:
+            maps = _halve(conv(images)) if self.pool else conv(images)
+            return ACTIVATIONS[self.activation](maps if shortcut is None else maps.add_(shortcut))
+        # The oneDNN operator that torch.compile emits, without its start-up time.
+        fused = torch.ops.mkldnn._convolution_pointwise
+        operands = (conv.weight, conv.bias, conv.padding, conv.stride, conv.dilation, conv.groups)
+        if shortcut is None:
+            return fused(images, *operands, self.activation, [], "none")
+        return fused(
+            images, shortcut, *operands, "add", 1.0, None if self.activation == "none" else self.activation, [], None
+        )
+
+
+def _halve(maps: Tensor) -> Tensor:
+    """Max pooling, without the indices that torch would keep for a backward pass."""
+    rows = torch.maximum(maps[:, :, :-1:2], maps[:, :, 1::2])
+    return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
+
+
+def fold(network: nn.Module, hardware: Hardware) -> None:
+    """Change an evaluation-mode network in place, to take input of the hardware's number format."""
+    for name, module in list(network.named_modules()):
+        # Pooling commutes with the normalisation only where that doesn't turn the values upside down.
+        if isinstance(module, Unit) and (not module.pool or bool((module.norm.weight > 0).all())):
+            network.set_submodule(name, FoldedUnit(module, hardware))
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d):
+            module.to(hardware.dtype)

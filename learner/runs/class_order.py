@@ -1,0 +1,73 @@
+"""The order in which classes are taught, and their division into tasks."""
+
+import csv
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+
+from ...memory.errors import InputError, name_some
+from ...memory.files import read_text
+from ..settings import Settings
+
+
+def divide_into_tasks(classes: Collection[str], settings: Settings) -> list[list[str]]:
+    """Tasks of equal size, but for a first task of its own. Where classes don't divide evenly, early ones get more."""
+    if not classes:
+        raise InputError("the store has no images: add some with 'amu memory ingest'")
+    if len(classes) == 1:
+        raise InputError(
+            f"the data has one class, {name_some(classes)}, which can't be told from anything: add another"
+        )
+    if settings.tasks > len(classes):
+        raise InputError(
+            f"{settings.tasks} tasks need at least as many classes, and the data has {len(classes)}: "
+            f"give --tasks {len(classes)} or fewer"
+        )
+    first, later = settings.first_task, settings.tasks - 1
+    if first and not (later and first + later <= len(classes)):
+        raise InputError(
+            f"--first-task {first} must leave a class for each later task, and --tasks must be 2 or more: "
+            f"the data has {len(classes)} classes, and --tasks is {settings.tasks}"
+        )
+    if settings.class_order:
+        order = read_class_order(settings.class_order, classes)
+    else:
+        # NumPy promises that RandomState's stream never changes, and other tools order their classes with it.
+        names = sorted(classes)
+        order = [names[i] for i in np.random.RandomState(settings.seed).permutation(len(names))]
+    positions = np.arange(len(order))
+    tasks = (
+        [positions[:first], *np.array_split(positions[first:], later)]
+        if first
+        else np.array_split(positions, later + 1)
+    )
+    return [[order[i] for i in task] for task in tasks]
+
+
+def read_class_order(path: Path, classes: Collection[str]) -> list[str]:
+    """Names one to a line, or separated by commas, semicolons or tabs. Letter case matters only if it has to."""
+    folded = Counter(name.casefold() for name in classes)
+    unambiguous = {name.casefold(): name for name in classes if folded[name.casefold()] == 1}
+
+    def find(typed: str) -> str | None:
+        return typed.strip() if typed.strip() in classes else unambiguous.get(typed.strip().casefold())
+
+    order = []
+    for number, line in enumerate(unicodedata.normalize("NFC", read_text(path)).splitlines(), 1):
+        if line.lstrip().startswith("#") and not find(line):
+            continue
+        separator = match.group() if (match := re.search(r"[\t;]", line)) else ","
+        cells = [line] if find(line) else next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        for cell in filter(str.strip, cells):
+            if not (name := find(cell)):
+                raise InputError(f"{path}, line {number}: the data has no class {cell.strip()!r}")
+            order.append(name)
+    if repeated := [name for name, count in Counter(order).items() if count > 1]:
+        raise InputError(f"{path} names {name_some(repeated)} more than once")
+    if missing := sorted(set(classes) - set(order)):
+        raise InputError(f"{path} must name every class, and lacks {name_some(missing)}")
+    return order

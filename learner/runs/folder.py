@@ -1,0 +1,91 @@
+"""A run's folder."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from ...evaluation import Results, TaskRecord
+from ...memory.errors import CannotResume
+from ...memory.files import named_like, remove_own, require_format, write_atomically, write_json
+from ..out_folder import LOCK, Origin, OutFolder, read_model
+
+CHECKPOINT_FORMAT = 1
+
+
+class Manifest(Origin):
+    """run.json: what makes this run itself."""
+
+    run: str
+    scoring_key: str
+    settings: dict[str, Any]
+    tasks: list[list[str]]
+    point: str = ""  # in a sweep, which of its points this is
+
+
+class RunFolder(OutFolder[Manifest]):
+    kind, model = "run", Manifest
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.results = path / "results.json"
+        self.error = path / "error.txt"
+        self.checkpoints = path / "checkpoints"
+
+    def read_results(self) -> Results | None:
+        return read_model(self.results, Results, "if it is this run's, delete it and run again to rebuild it")
+
+    def write_results(self, results: Results) -> None:
+        write_json(self.results, results.model_dump(mode="json"))
+
+    def write_report(self, results: Results) -> None:
+        from ...evaluation.report import render_report  # matplotlib is slow to load
+
+        write_atomically(self.report, render_report(results).encode())
+
+    def refresh_report(self) -> None:
+        """The report takes its results' time, which shows if they have changed since they were read."""
+        written = self.results.stat().st_mtime_ns
+        if not (self.report.exists() and self.report.stat().st_mtime_ns == written) and (found := self.read_results()):
+            self.write_report(found)
+            os.utime(self.report, ns=(written, written))
+
+    def write_error(self, message: str, trace: str) -> None:
+        self.error.write_text(f"{' '.join(message.splitlines())}\n\n{trace}", errors="backslashreplace")
+
+    def read_error(self) -> str | None:
+        return self.error.read_text().partition("\n")[0] if self.error.exists() else None
+
+    def checkpoint(self, task: int) -> Path:
+        return self.checkpoints / f"task-{task + 1:03}.safetensors"
+
+    def last_checkpointed(self, tasks: int) -> int:
+        """The last task with a checkpoint, or -1."""
+        return max((task for task in range(tasks) if self.checkpoint(task).exists()), default=-1)
+
+    def write_checkpoint(self, task: int, content: bytes) -> None:
+        self.checkpoints.mkdir(exist_ok=True)
+        write_atomically(self.checkpoint(task), content)
+
+    def read_checkpoint(self, task: int) -> tuple[bytes, TaskRecord]:
+        path = self.checkpoint(task)
+        try:
+            with safe_open(path, "numpy") as file:
+                metadata = file.metadata() or {}
+            require_format(path, int(metadata["format"]), CHECKPOINT_FORMAT)
+            return path.read_bytes(), TaskRecord.model_validate_json(metadata["record"])
+        except (SafetensorError, FileNotFoundError, KeyError, ValueError) as error:
+            raise CannotResume(f"{path} is missing or damaged: restore it, or give it up") from error
+
+    def remove(self) -> None:
+        """Remove the run. The folder stays if a user has put files of their own in it."""
+        self._clear()
+        remove_own([self.error, self.manifest, self.path / LOCK], [self.checkpoints, self.path])
+
+    def _outputs(self) -> list[Path]:
+        return [self.results, self.report, *named_like(self.checkpoints, r"task-\d{3,}\.safetensors")]
+
+
+def checkpoint_metadata(record: TaskRecord) -> dict[str, str]:
+    return {"format": str(CHECKPOINT_FORMAT), "record": record.model_dump_json()}

@@ -1,0 +1,110 @@
+"""The loop over tasks, the same whether its workers are actors or objects in this process."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Protocol
+
+from ...evaluation import Results, Score, TaskRecord, TaskResult
+from ...memory import Memory
+from ...memory.errors import CannotResume
+from .plan import Plan
+from .preparation import Job
+from ..progress import Observer
+from .cache import SharedWork, training_key
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One task. `previous` is the last task's checkpoint, and `twin` another run's with the training `key`."""
+
+    plan: Plan
+    task: int
+    previous: bytes | None
+    key: str
+    twin: bytes | None
+
+
+class PendingScore(Protocol):
+    def done(self) -> bool: ...
+
+    def result(self) -> Score: ...
+
+
+class Workers(Protocol):
+    """`learners` calls can compute at once."""
+
+    memory: Memory
+    learners: int
+
+    def close(self) -> None: ...
+
+    def learn(self, assignment: Assignment, advance: Callable[[int], None]) -> bytes: ...
+
+    def score(self, plan: Plan, task: int, checkpoint: bytes, scoring_key: str) -> PendingScore:
+        """May return before it is done, if it has cores of its own."""
+
+
+def scored_already(score: Score) -> PendingScore:
+    done: Future[Score] = Future()
+    done.set_result(score)
+    return done
+
+
+def take_stock(job: Job, observer: Observer) -> Results:
+    """The results that the run's folder holds, of which the observer is told."""
+    results = job.folder.read_results() or Results(
+        data=job.data,
+        settings=job.plan.settings.model_dump(mode="json"),
+        classes=job.plan.classes,
+        scored_on="validation" if job.plan.settings.validation else "test",
+        notes=job.manifest.notes,
+    )
+    observer.starting(job.plan, _learned(job, results), results.notes)
+    for task, result in enumerate(results.tasks):
+        observer.scored(task, result)
+    return results
+
+
+def learn_tasks(job: Job, results: Results, workers: Workers, observer: Observer, shared: SharedWork) -> None:
+    """Learn and score whatever `results` doesn't hold yet, and add it."""
+    plan, folder, key, learned = job.plan, job.folder, job.manifest.scoring_key, _learned(job, results)
+    ledger_task = workers.memory.open_run(plan.run, plan.rules, key, folder.path.resolve().name, job.fingerprint)
+    if (-1 if ledger_task is None else ledger_task) not in (learned - 1, learned):
+        raise CannotResume(
+            f"the checkpoints in {folder.path} don't match the ledger in {job.store}: restore both, or give them up"
+        )
+    scoring: deque[tuple[TaskRecord, PendingScore]] = deque()
+
+    def collect(wait: bool = False) -> None:
+        while scoring and (wait or scoring[0][1].done()):
+            record, future = scoring[0]  # it stays until it has succeeded, so that no later one takes its place
+            score = shared.scores[record.training, record.state, plan.settings.compare] = future.result()
+            scoring.popleft()
+            results.tasks.append(TaskResult.combine(record, score))
+            folder.write_results(results)
+            observer.scored(len(results.tasks) - 1, results.tasks[-1])
+
+    def advance(images: int) -> None:
+        observer.advance(images)
+        collect()
+
+    for task in range(len(results.tasks), len(plan.tasks)):
+        if task >= learned:
+            observer.learning(task)
+            previous, before = folder.read_checkpoint(task - 1) if task else (None, None)
+            training = training_key(plan, task, job.fingerprint, before.state if before else "")
+            # A stream's draws are part of its training, and each run must make its own.
+            with nullcontext() if plan.streams(task) else shared.twin(training, folder, task) as twin:
+                folder.write_checkpoint(task, workers.learn(Assignment(plan, task, previous, training, twin), advance))
+        checkpoint, record = folder.read_checkpoint(task)
+        known = shared.scores.get((record.training, record.state, plan.settings.compare))
+        scoring.append((record, scored_already(known) if known else workers.score(plan, task, checkpoint, key)))
+        collect()
+    collect(wait=True)
+
+
+def _learned(job: Job, results: Results) -> int:
+    return max(len(results.tasks), job.folder.last_checkpointed(len(job.plan.tasks)) + 1)

@@ -1,0 +1,172 @@
+"""What a run will do: its settings with every default filled in, and its classes task by task."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import ceil
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+from ...memory import ClassIndex, InputError, Rules
+from ...memory.decoding import Framing
+from ...memory.errors import name_some
+from ..catalogue import BUILT_IN, IMAGE_SIZES, METHODS, PRETRAINED_SIZE
+from .parts import Parts
+from .plugins import is_plug_in, literal, read_plug_in, weights_digest
+from ..recipes import RECIPES
+from ..settings import Settings
+
+MOST_DEFAULT_THREADS = 16  # a batch of small images has no work for more
+SMALLEST_DEFAULT_SIZE = 32
+# Raised when the same settings come to train in another way. A run or a sweep keeps the one that it began with.
+# 2: images are whole by default, and weight decay reaches linear layers.
+REVISION = 2
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that a learner is told. `threads` is the setting, unless this machine has fewer cores.
+
+    `code` has the text of the user's own files by name, and the digest of a backbone's folder.
+    """
+
+    settings: Settings
+    tasks: list[list[str]]
+    threads: int
+    run: str = ""
+    sizes: dict[str, int] = field(default_factory=dict)
+    unscored: list[str] = field(default_factory=list)
+    code: dict[str, str] = field(default_factory=dict)
+    revision: int = REVISION
+
+    @property
+    def classes(self) -> list[str]:
+        return self.classes_after(len(self.tasks) - 1)
+
+    def classes_after(self, task: int) -> list[str]:
+        return [name for names in self.tasks[: task + 1] for name in names]
+
+    def exemplars_after(self, task: int) -> int:
+        """How many of each class the working memory may hold."""
+        total = self.settings.total_exemplars
+        return self.settings.exemplars if total is None else total // len(self.classes_after(task))
+
+    def train_images(self, task: int) -> int:
+        """For showing progress. A method may reserve a few, and a user's own policy may split in its own way."""
+        if self.settings.frozen:
+            return sum(self.sizes[name] for name in self.tasks[task])
+        budget, share = self.exemplars_after(max(task - 1, 0)), 2 if self.settings.update in ("recall", "stream") else 1
+        replayed = sum(ceil(min(self.sizes[name], budget) / share) for name in self.classes_after(task - 1))
+        return self.settings.epochs_of(task) * (replayed + sum(self.sizes[name] for name in self.tasks[task]))
+
+    def streams(self, task: int) -> bool:
+        return task > 0 and self.settings.update == "stream"
+
+    @property
+    def compared(self) -> list[str]:
+        return self.settings.compare.split(",") if self.settings.compare else []
+
+    @property
+    def parts(self) -> Parts:
+        return Parts(self.settings, self.code)
+
+    @property
+    def image_size(self) -> int:
+        assert self.settings.image_size
+        return self.settings.image_size
+
+    @property
+    def framing(self) -> Framing:
+        assert self.settings.framing
+        return self.settings.framing
+
+    @property
+    def flip_average(self) -> bool:
+        return bool(self.settings.flip_average) and self.settings.augment == "crop-flip"
+
+    @property
+    def rules(self) -> Rules:
+        given, most = self.settings, self.exemplars_after(0)
+        return Rules(self.tasks, most, given.seed, given.access_limit, given.sample_budget, given.validation)
+
+
+def make_plan(
+    run: str,
+    given: Settings,
+    tasks: list[list[str]],
+    classes: Mapping[str, ClassIndex],
+    cores: int,
+    revision: int = REVISION,
+) -> Plan:
+    """Parameters that no part takes are left out of the plan's settings."""
+    code: dict[str, str] = {}
+    if given.fine_tune and given.recipe != "pretrained":
+        raise InputError("--fine-tune goes with --recipe pretrained")
+    settings = _with_method(given.with_recipe(), code)
+    assert settings.backbone and settings.batch_size and settings.epochs
+    divided = {name: index.divide(settings.validation) for name, index in classes.items()}
+    sizes = {name: len(training) for name, (training, _) in divided.items()}
+    if empty := [name for task in tasks for name in task if not sizes.get(name)]:
+        raise InputError(
+            f"no readable training images of class {name_some(empty)}: add some, or leave it out with --exclude"
+        )
+    unscored = [name for name in classes if not len(divided[name][1] if settings.validation else classes[name].test)]
+    if set(tasks[0]) <= set(unscored):
+        raise InputError(f"the first task has no images to score on: add some to class {name_some(tasks[0])}")
+
+    # By new images alone, so that methods which are compared get the same epochs.
+    steps = fmean(ceil(sum(sizes[name] for name in task) / settings.batch_size) for task in tasks)
+    least_epochs = 1 if given.epochs else ceil(RECIPES[settings.recipe].least_steps / steps)
+    smallest, largest = _image_sizes(settings.recipe, settings.backbone)
+    side = 8 * round(median(index.side for index in classes.values()) / 8)
+    threads = settings.threads or min(cores, MOST_DEFAULT_THREADS)
+    taken = [parameter for kind in BUILT_IN for parameter in Parts(settings, code).parameters(kind).items()]
+    as_text = {name for name, value in taken if isinstance(value, str)}
+    settings = settings.model_copy(
+        update={
+            "epochs": max(settings.epochs, least_epochs),
+            "first_epochs": given.first_epochs or max(settings.epochs_of(0), least_epochs),
+            "image_size": settings.image_size or min(max(side, smallest), largest),
+            "framing": settings.framing or ("whole" if revision > 1 else "crop"),
+            "threads": threads,
+            "params": {
+                name: value if name in as_text else literal(value)
+                for name, value in given.params.items()
+                if name in dict(taken)
+            },
+        }
+    )
+    # A cluster may yet grow a larger node, and fewer threads would give other numbers.
+    threads = threads if settings.address else min(threads, cores)
+    return Plan(settings, tasks, threads, run, sizes, unscored, code, revision)
+
+
+def _with_method(settings: Settings, code: dict[str, str]) -> Settings:
+    """With the user's files read into `code`, and what the method decides filled in."""
+    names = {kind: getattr(settings, kind) for kind in BUILT_IN}
+    changes: dict[str, Any] = {kind: read_plug_in(name, code) for kind, name in names.items() if is_plug_in(name)}
+    if settings.recipe == "pretrained" and Path(names["backbone"]).is_dir():  # workers have other working directories
+        changes["backbone"] = str(Path(names["backbone"]).resolve())
+        code[changes["backbone"]] = weights_digest(changes["backbone"])
+    method = METHODS.get(settings.method)
+    if method and method.exemplars is not None:
+        changes |= {"update": "none", "exemplars": method.exemplars, "total_exemplars": None}
+    elif settings.frozen:  # nothing is forgotten, so there is nothing to repair
+        changes["update"] = "none"
+    elif settings.update == "own":
+        own = getattr(method or Parts(settings.model_copy(update=changes), code).find("method"), "update", "none")
+        if own not in BUILT_IN["update"]:
+            raise InputError(f"the `update` of {settings.method} must be one of {name_some(BUILT_IN['update'])}")
+        changes["update"] = own
+    return settings.model_copy(update=changes)
+
+
+def _image_sizes(recipe: str, backbone: str) -> tuple[int, int]:
+    """The range that the data's own size is kept within, by default."""
+    if recipe == "pretrained":
+        return PRETRAINED_SIZE, PRETRAINED_SIZE
+    if backbone in IMAGE_SIZES or is_plug_in(backbone):
+        return IMAGE_SIZES.get(backbone, (16, 224))
+    from ..models.other_backbones import timm_image_size
+
+    return SMALLEST_DEFAULT_SIZE, timm_image_size(backbone)

@@ -1,0 +1,98 @@
+"""Training batches, made as whole tensors on the device."""
+
+from collections.abc import Iterator
+from math import ceil
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..models.hardware import Hardware
+
+# Fixed, so that no statistic of later classes reaches earlier tasks. Batch normalisation absorbs the rest.
+PIXEL_MEAN, PIXEL_SPREAD = 120, 64
+
+
+class Batch(NamedTuple):
+    """The first `new` images are of the task's classes, and the rest are exemplars."""
+
+    images: Tensor
+    labels: Tensor
+    new: int
+
+
+def as_input(pixels: Tensor, dtype: torch.dtype) -> Tensor:
+    """Bytes of shape (count, height, width, 3) as a network's input. That layout is already channels-last."""
+    return pixels.to(dtype).sub_(PIXEL_MEAN).div_(PIXEL_SPREAD).permute(0, 3, 1, 2)
+
+
+class Batches:
+    """Shuffles, shifts and flips `pixels`, of which the first `new` are new images and the rest exemplars.
+
+    A pass has every exemplar, and the next `new_share` of the new images. Each batch has both kinds in proportion, so
+    the host knows every shape without asking the device. Pixels that don't fit the device go there batch by batch.
+    """
+
+    def __init__(
+        self,
+        pixels: Tensor,
+        labels: Tensor,
+        new: int,
+        size: int,
+        pad: int,
+        flip: bool,
+        seed: int,
+        hardware: Hardware,
+        new_share: float = 1.0,
+    ) -> None:
+        self._hardware, self._pad, self._flip = hardware, pad, flip
+        self._resident = hardware.has_room_for(pixels.nbytes)
+        self._home = hardware.device if self._resident else torch.device("cpu")
+        self._pixels, self._labels = pixels.to(self._home), labels.to(self._home)
+        self._new, self._new_in_pass = new, max(1, int(new_share * new))
+        self.images = self._new_in_pass + len(pixels) - new
+        self._count = ceil(self.images / size)
+        self._random = torch.Generator(self._home).manual_seed(seed)
+        self._mirrored = torch.rand(len(pixels), generator=self._random, device=self._home) < 0.5 * flip
+        self._waiting = self._labels[:0]
+
+    def __len__(self) -> int:
+        return self._count
+
+    def shares(self, classes: int) -> Tensor:
+        """Each class's share of a pass. One without images counts as having one."""
+        new, old = (part.bincount(minlength=classes) for part in self._labels.tensor_split([self._new]))
+        return self._hardware.upload((new * self._new_in_pass / self._new + old).clamp(min=1) / self.images)
+
+    def replace_exemplars(self, pixels: Tensor) -> None:
+        """By as many of each class."""
+        self._pixels[self._new :].copy_(pixels)
+
+    def __iter__(self) -> Iterator[Batch]:
+        while len(self._waiting) < self._new_in_pass:
+            self._waiting = torch.cat([self._waiting, self._shuffled(self._new)])
+        new, self._waiting = self._waiting.tensor_split([self._new_in_pass])
+        old = self._shuffled(len(self._pixels) - self._new) + self._new
+        # Reversed, so that the larger parts of one kind meet the smaller parts of the other.
+        for new_part, old_part in zip(new.tensor_split(len(self)), old.tensor_split(len(self))[::-1], strict=True):
+            chosen = torch.cat([new_part, old_part])
+            images = as_input(self._augment(chosen), self._hardware.dtype)
+            yield Batch(images, self._hardware.upload(self._labels.index_select(0, chosen)), len(new_part))
+
+    def _shuffled(self, count: int) -> Tensor:
+        return torch.randperm(count, generator=self._random, device=self._home)
+
+    def _augment(self, chosen: Tensor) -> Tensor:
+        """Select, pad by reflection, crop and flip, as one gather."""
+        pixels, count, side, device = self._pixels, len(chosen), self._pixels.shape[1], self._hardware.device
+        shifts = torch.randint(-self._pad, self._pad + 1, (2, count, 1), generator=self._random, device=self._home)
+        mirrored = self._mirrored.index_select(0, chosen) ^ self._flip  # taking turns shows both sides soonest
+        self._mirrored.index_copy_(0, chosen, mirrored)
+        if not self._resident:
+            pixels, shifts, mirrored = map(self._hardware.upload, (pixels.index_select(0, chosen), shifts, mirrored))
+            chosen = torch.arange(count, device=device)
+        last = side - 1
+        rows, columns = last - (last - (shifts + torch.arange(side, device=device)).abs()).abs()
+        columns = torch.where(mirrored[:, None], last - columns, columns)
+        positions = ((chosen[:, None] * side + rows) * side)[:, :, None] + columns[:, None, :]
+        return pixels.view(-1, 3).index_select(0, positions.flatten()).view(count, side, side, 3)

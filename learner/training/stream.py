@@ -1,0 +1,57 @@
+"""A working memory that is refreshed during training, from draws that are made and decoded a round ahead."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from ...memory import TaskMemory
+from ...memory.decoding import Framing
+from .exemplars import ByClass, Images
+from .rounds import Rounds
+
+
+class Stream:
+    """Yields the working memory of each round. Without draws, it stays as it is."""
+
+    def __init__(
+        self,
+        exemplars: ByClass,
+        rounds: Rounds,
+        memory: TaskMemory | None = None,
+        read: Mapping[str, int] | None = None,
+        framing: Framing = "whole",
+    ) -> None:
+        self.exemplars, self.rounds = exemplars, rounds
+        self.drawn: Counter[str] = Counter()
+        self.waited = 0.0
+        self._memory, self._read, self._framing = memory, Counter(read), framing
+
+    def __iter__(self) -> Iterator[ByClass]:
+        if not self.rounds.draws:
+            yield from [self.exemplars] * self.rounds.count
+            return
+        with ThreadPoolExecutor(1) as ahead:
+            coming = ahead.submit(self._refreshed, self.rounds.draws[0])
+            for following in [*self.rounds.draws[1:], {}]:
+                started = time.perf_counter()
+                self.exemplars = coming.result()
+                self.waited += time.perf_counter() - started
+                coming = ahead.submit(self._refreshed, following)
+                yield self.exemplars
+
+    def _refreshed(self, counts: dict[str, int]) -> ByClass:
+        """Fresh images push out those that have been held longest."""
+        exemplars = dict(self.exemplars)
+        if not (counts and self._memory):
+            return exemplars
+        # Going on from where the last draw ended, a class shows all its images before any comes again.
+        grant = self._memory.draw(counts, "stream", starts={n: self._read[n] + self.drawn[n] for n in counts})
+        self.drawn.update(grant.counts)
+        for name, samples in grant.samples.items():
+            held = exemplars[name]
+            fresh = Images.decode(samples, held.pixels.shape[1], self._framing)
+            exemplars[name] = fresh + held[np.flatnonzero(~np.isin(held.ids, fresh.ids))[: len(held) - len(fresh)]]
+        return exemplars
