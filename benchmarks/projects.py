@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from amu.learner import Recognizer
-from amu.learner.project.features import KeptFeatures
+from amu.learner.project.features import FeatureCache
 from amu.learner.project.folder import ProjectFolder
 from amu.memory.sources import Item
 
@@ -86,10 +86,10 @@ def estimate(photos: Path, out: Path) -> None:
     recognizer = Recognizer(out / "whole")
     claimed, found = recognizer.teach(photos / "train"), recognizer.evaluate(photos / "test")
     predictions = recognizer.predict(photos / "test")
-    for name, standing in {"Estimated": claimed, "On test/": found}.items():
-        low, high = standing.interval
-        print(f"{name}: {standing.accuracy:.1f}% ({low:.0f} to {high:.0f})")
-        print(f"  {standing.scored} images in {standing.groups} groups")
+    for name, metrics in {"Estimated": claimed, "On test/": found}.items():
+        low, high = metrics.interval
+        print(f"{name}: {metrics.accuracy:.1f}% ({low:.0f} to {high:.0f})")
+        print(f"  {metrics.scored} images in {metrics.groups} groups")
     print(f"  Mean confidence: {np.mean([each.confidence for each in predictions]):.1%}")
     print(f"  Flagged as unfamiliar: {np.mean([each.unfamiliar for each in predictions]):.1%}")
 
@@ -130,7 +130,7 @@ def _filled(project: Path, classes: int, photo: Path) -> None:
     Recognizer(project).teach({"first": photo})
     random, folder = np.random.default_rng(0), ProjectFolder(project)
     images = {f"class {n}": random.integers(256, size=(50, 16, 16, 3), dtype=np.uint8) for n in range(classes - 1)}
-    kept = KeptFeatures(folder.features / folder.read().manifest.versions[-1].features)
+    kept = FeatureCache(folder.features / folder.read().manifest.versions[-1].features)
     for pixels in images.values():
         ids = np.array([Item("", None, lambda each=each: Image.fromarray(each)).read().digest for each in pixels])
         features = (0.6 * (random.normal(size=384) + random.normal(size=(50, 384)))).astype(np.float32)

@@ -17,13 +17,13 @@ from torch.nn import functional
 from torchvision import transforms
 
 from amu.learner.host import allowed_cores
+from amu.learner.methods.replay import Replay
 from amu.learner.models.backbones import resnet32
 from amu.learner.models.hardware import Hardware
 from amu.learner.models.network import Network
-from amu.learner.runs.plan import Plan
 from amu.learner.settings import Settings
 from amu.learner.training.exemplars import Images
-from amu.learner.training.loop import train
+from amu.learner.training.loop import Trainer
 from amu.learner.training.rounds import Rounds
 from amu.learner.training.stream import Stream
 
@@ -64,9 +64,9 @@ def plain(pixels: np.ndarray, size: int, hardware: Hardware) -> Epoch:
 
 def amu(pixels: np.ndarray, size: int, hardware: Hardware) -> Epoch:
     settings = Settings(recipe="paper", method="replay", epochs=1, batch_size=size).with_recipe()
-    new = {str(n): Images(np.arange(len(pixels))[n::CLASSES], pixels[n::CLASSES]) for n in range(CLASSES)}
-    plan = Plan(settings, [list(new)], allowed_cores())
-    return lambda: train(Network(resnet32), new, Stream({}, Rounds(1)), 0, plan, hardware, lambda _: None)
+    new = {str(n): Images.of(np.arange(len(pixels))[n::CLASSES], pixels[n::CLASSES]) for n in range(CLASSES)}
+    trainer = Trainer(settings, 0, Replay, hardware, lambda _: None)
+    return lambda: trainer.train(Network(resnet32), new, Stream({}, Rounds(1)), {})
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from ..memory import InputError
 from .failure import printable, warn
 
 if TYPE_CHECKING:
-    from ..learner.categories.model import Pupil
+    from ..learner.categories.model import CategoryModel
 
 MOST_SHOWN = 10
 
@@ -94,7 +94,7 @@ def teach(
         For a new model: the timm model of `deep`, by name or folder.
     """
     from ..learner.categories.labels import read_labels, stated
-    from ..learner.categories.model import Pupil
+    from ..learner.categories.model import CategoryModel
     from ..memory.files import lock
 
     if labels is None and (len(views) != 1 or views[0].suffix.lower() not in (".csv", ".tsv", ".txt")):
@@ -103,21 +103,23 @@ def teach(
         raise InputError(f"{model} is a folder: give the model's file first, and then the views")
     model.parent.mkdir(parents=True, exist_ok=True)
     with lock(model.with_name(f".{model.name}.lock")):
-        pupil = Pupil(model, features, backbone)
-        lesson = read_labels(views[0], pupil.zero_is_unknown) if labels is None else stated(_files(views), labels)
-        known, vectors = set(getattr(pupil.learner, "categories_", [])), pupil.views(lesson.files)
-        pupil.teach(lesson, vectors)
-    if lesson.note:
-        print(lesson.note)
-    if new := [name for name in lesson.categories if name not in known]:
+        categories = CategoryModel(model, features, backbone)
+        labelled = (
+            read_labels(views[0], categories.zero_is_unknown) if labels is None else stated(_files(views), labels)
+        )
+        known, vectors = set(getattr(categories.learner, "categories_", [])), categories.views(labelled.files)
+        categories.teach(labelled, vectors)
+    if labelled.note:
+        print(labelled.note)
+    if new := [name for name in labelled.categories if name not in known]:
         print("New categories:", printable(", ".join(new)))
-    answers = pupil.answers(vectors)
-    for name, answer in list(zip(lesson.names, answers, strict=True))[:MOST_SHOWN]:
+    answers = categories.answers(vectors)
+    for name, answer in list(zip(labelled.names, answers, strict=True))[:MOST_SHOWN]:
         print(printable(f"{name}: {_in_words(answer)}"))
     given = [
         (a[c], label)
-        for a, row in zip(answers, lesson.labels, strict=True)
-        for c, label in zip(lesson.categories, row, strict=True)
+        for a, row in zip(answers, labelled.labels, strict=True)
+        for c, label in zip(labelled.categories, row, strict=True)
     ]
     wrong = sum(score is not None and (score > 0) != (label > 0) for score, label in given if abs(label) == 1)
     print(f"Views learned: {len(answers):,}. Labels that it still gets wrong on them: {wrong:,}. Saved in {model}.")
@@ -150,19 +152,19 @@ def predict(
     backbone
         The backbone's folder, if it has moved.
     """
-    from ..learner.categories.model import Pupil
+    from ..learner.categories.model import CategoryModel
 
     if not model.is_file():
         raise InputError(f"{model} does not exist: make it with 'amu categories teach'")
-    pupil = Pupil(model, features, backbone)
-    answers, unreadable = pupil.look_at(_files(views))
+    categories = CategoryModel(model, features, backbone)
+    answers, unreadable = categories.look_at(_files(views))
     for file, reason in unreadable.items():
         warn(f"skipped {file}: {reason}")
     if json:
         print(json_text.dumps([{"path": file, "confidence": answer} for file, answer in answers.items()], indent=1))
     else:
         lines = [f"{file}: {_in_words(answer)}" for file, answer in answers.items()]
-        print(*map(printable, lines + (_reasons(pupil) if explain else [])), sep="\n")
+        print(*map(printable, lines + (_reasons(categories) if explain else [])), sep="\n")
     if unreadable:
         sys.exit(2)
 
@@ -182,11 +184,11 @@ def _in_words(answer: dict[str, Any]) -> str:
     return words + (f"; needs both a yes and a no to judge {undecided}" if undecided else "")
 
 
-def _reasons(pupil: "Pupil") -> list[str]:
+def _reasons(categories: "CategoryModel") -> list[str]:
     lines = []
-    for category in pupil.learner.categories_:
-        features, _, _, signs = pupil.learner.explain(category)
-        best = ", ".join(map(pupil.features.name, features[:5].tolist()))
+    for category in categories.learner.categories_:
+        features, _, _, signs = categories.learner.explain(category)
+        best = ", ".join(map(categories.features.name, features[:5].tolist()))
         lines.append(
             f"{category}: {(signs > 0).sum()} nodes for, {(signs < 0).sum()} against, {len(features)} features: {best}"
         )

@@ -33,7 +33,7 @@ class Display(Terminal):
             self._say(f"Only {plan.threads} of the {settings.threads} threads have a core here, so results can differ.")
         if learned == len(plan.tasks):
             self._say("This folder already holds the run.")
-        elif learned:
+        elif learned > plan.inherited:
             self._say(f"Resuming after task {learned}.")
         self._console.print("\n" + ROW.format(*HEADINGS), style="bold")
         self.begin("Starting", sum(map(plan.train_images, range(learned, len(plan.tasks)))))

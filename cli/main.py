@@ -55,7 +55,8 @@ def main() -> None:
             signal.signal(stop, signal.default_int_handler)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     again = "without --fresh" if "--fresh" in sys.argv else "again"
-    advice = f" The same command {again} resumes." * " ".join([*sys.argv[1:], ""]).startswith(RESUMABLE)
+    resumable = " ".join([*sys.argv[1:], ""]).startswith(RESUMABLE)
+    advice = f" The same command {again} resumes." if resumable else ""
     try:
         try:
             app(sys.argv[1:], exit_on_error=False, print_error=False)

@@ -54,7 +54,7 @@ def teach(
     label
         All of FOLDER, or the one image given in its place, is of this class.
     backbone
-        A pretrained timm model, or its folder. Default: the project's own, and at first DINOv2-small.
+        A pretrained timm model or its folder, or a run's folder. Default: the project's own, and at first DINOv2-small.
     image_size
         Side in pixels that images are scaled to. Default: the project's own, and at first 224.
     framing
@@ -106,7 +106,7 @@ def predict(
     Parameters
     ----------
     project
-        A folder made by `amu teach`.
+        A folder made by `amu teach` or `amu run`.
     paths
         Images, or folders of them.
     top
@@ -127,7 +127,7 @@ def predict(
     if json and csv:
         raise InputError("give --json or --csv, not both")
     with _opened(project, device=device, threads=threads, float32=float32) as (recognizer, _):
-        predictions, classes = recognizer.predict(paths, top), recognizer.status().classes
+        predictions, classes = recognizer.predict(paths, top), recognizer.classes()
     if not predictions:
         raise InputError("give some images, or a folder that has some")
     if json:
@@ -152,22 +152,22 @@ def status(project: Path, /, *, json: bool = False) -> None:
         Print JSON.
     """
     with _opened(project) as (recognizer, display):
-        standing, history = recognizer.status(), recognizer.history()
+        metrics, history = recognizer.status(), recognizer.history()
         if not json:
-            return display.status(standing, history)
-    print(json_text.dumps(standing.model_dump() | {"history": [each.model_dump() for each in history]}, indent=1))
+            return display.status(metrics, history)
+    print(json_text.dumps(metrics.model_dump() | {"history": [each.model_dump() for each in history]}, indent=1))
 
 
 @project.command
 def evaluate(
     project: Path, folder: str, /, *, exclude: Exclude = (), json: bool = False, device: Device = "auto"
 ) -> None:
-    """Score a project on labelled images, without learning from them.
+    """Score a project or a run's model on labelled images, without learning from them.
 
     Parameters
     ----------
     project
-        A folder made by `amu teach`.
+        A folder made by `amu teach` or `amu run`.
     folder
         As for `amu teach`. If it has a test split, that is used.
     json
@@ -176,10 +176,10 @@ def evaluate(
         `auto` takes CUDA if there is one.
     """
     with _opened(project, device=device) as (recognizer, display):
-        standing = recognizer.evaluate(folder, exclude=exclude)
+        metrics = recognizer.evaluate(folder, exclude=exclude)
         if not json:
-            return display.evaluated(standing)
-    print(standing.model_dump_json(indent=1))
+            return display.evaluated(metrics)
+    print(metrics.model_dump_json(indent=1))
 
 
 @project.command
@@ -189,7 +189,7 @@ def export(project: Path, file: Path, /) -> None:
     Parameters
     ----------
     project
-        A folder made by `amu teach`.
+        A folder made by `amu teach` or `amu run`.
     file
         Such as model.onnx.
     """

@@ -1,14 +1,14 @@
-"""A project's standing and its predictions on the terminal."""
+"""A project's metrics and its predictions on the terminal."""
 
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ..evaluation.class_metrics import ClassStanding, Standing
+from ..evaluation.class_metrics import ClassMetrics, Metrics
 from ..learner.inference.predictor import Prediction
 from ..learner.project.folder import Version
-from .failure import printable
+from .failure import printable, warn
 from .terminal import Terminal
 
 MOST_LISTED = 30
@@ -16,50 +16,54 @@ MOST_RIVALS = 3
 
 
 class ProjectDisplay(Terminal):
-    def changed(self, standing: Standing, project: Path) -> None:
+    def notice(self, text: str) -> None:
+        """Standard output may be JSON or CSV."""
+        warn(text)
+
+    def changed(self, metrics: Metrics, project: Path) -> None:
         """Of many classes, the new ones and the worst."""
-        self._say(*standing.notes)
-        listed = sorted(standing.worst_first(), key=lambda pair: not pair[1].new)[:MOST_LISTED]
-        self._estimate(standing)
+        self._say(*metrics.notes)
+        listed = sorted(metrics.worst_first(), key=lambda pair: not pair[1].new)[:MOST_LISTED]
+        self._estimate(metrics)
         self._classes(listed)
-        if rest := len(standing.classes) - len(listed):
+        if rest := len(metrics.classes) - len(listed):
             self._say(f"  and {rest:,} more, which 'amu project status' lists")
-        worse = sorted((pair for pair in standing.classes.items() if pair[1].change < 0), key=lambda p: p[1].change)
+        worse = sorted((pair for pair in metrics.classes.items() if pair[1].change < 0), key=lambda p: p[1].change)
         for name, entry in worse[:MOST_LISTED]:
             self._say(f"{name!r} got worse: {-entry.change} fewer recognised, and {_taken_for(entry)}.")
         if len(worse) > MOST_LISTED:
             self._say(f"Another {len(worse) - MOST_LISTED:,} classes got worse.")
-        if not worse and any(entry.scored and not entry.new for entry in standing.classes.values()):
+        if not worse and any(entry.scored and not entry.new for entry in metrics.classes.values()):
             self._say("No class got worse.")
-        if standing.suspects:
-            self._say(f"Images that are probably mislabelled: {standing.suspects:,}. The report shows them.")
-        self._undone(standing)
+        if metrics.suspects:
+            self._say(f"Images that are probably mislabelled: {metrics.suspects:,}. The report shows them.")
+        self._undone(metrics)
         self._say(f"Report: {project / 'report.html'}")
 
-    def status(self, standing: Standing, history: list[Version]) -> None:
+    def status(self, metrics: Metrics, history: list[Version]) -> None:
         if history:
             last = history[-1]
             self._say(f"Backbone: {last.source} at {last.image_size} px, {'fine-tuned' if last.tuned else 'frozen'}.")
             if last.framing == "crop":
                 self._say("It sees only the centre of each image. To change that, teach with --framing whole.")
             self._say(f"Last change: the {last.change} of {last.date}.")
-        self._estimate(standing)
-        self._classes(standing.worst_first())
-        self._undone(standing)
+        self._estimate(metrics)
+        self._classes(metrics.worst_first())
+        self._undone(metrics)
 
-    def evaluated(self, standing: Standing) -> None:
-        score = f"{standing.recognised:,} of {standing.scored:,} images are recognised: {_accuracy(standing)}"
-        self._say(f"Classes: {len(standing.classes):,}. {score}." if standing.scored else "No image can be scored.")
-        self._classes(standing.worst_first())
-        self._say(*standing.notes)
+    def evaluated(self, metrics: Metrics) -> None:
+        score = f"{metrics.recognised:,} of {metrics.scored:,} images are recognised: {_accuracy(metrics)}"
+        self._say(f"Classes: {len(metrics.classes):,}. {score}." if metrics.scored else "No image can be scored.")
+        self._classes(metrics.worst_first())
+        self._say(*metrics.notes)
 
-    def _estimate(self, standing: Standing) -> None:
-        expected = f" Expected accuracy on new images: {_accuracy(standing)}." if standing.scored else ""
-        self._say(f"Classes: {len(standing.classes):,}.{expected}")
-        if standing.classes:
-            self._say(standing.basis())
+    def _estimate(self, metrics: Metrics) -> None:
+        expected = f" Expected accuracy on new images: {_accuracy(metrics)}." if metrics.scored else ""
+        self._say(f"Classes: {len(metrics.classes):,}.{expected}")
+        if metrics.classes:
+            self._say(metrics.basis())
 
-    def _classes(self, listed: list[tuple[str, ClassStanding]]) -> None:
+    def _classes(self, listed: list[tuple[str, ClassMetrics]]) -> None:
         width = max((len(printable(name)) for name, _ in listed), default=0)
         for name, entry in listed:
             words = [f"{entry.recognised:>3} of {entry.scored} recognised" if entry.scored else "    not scored"]
@@ -72,19 +76,19 @@ class ProjectDisplay(Terminal):
                 words.append(f"learned from {entry.taught:,}")
             self._say(f"  {printable(name):{width}} {'new' if entry.new else '':3} {'; '.join(words)}")
 
-    def _undone(self, standing: Standing) -> None:
-        if standing.undone:
-            self._say(f"Undone images that are kept for 'redo', until the next teach or rename: {standing.undone:,}.")
+    def _undone(self, metrics: Metrics) -> None:
+        if metrics.undone:
+            self._say(f"Undone images that are kept for 'redo', until the next teach or rename: {metrics.undone:,}.")
 
 
-def _accuracy(standing: Standing) -> str:
-    interval = " (95% interval: {:.0f} to {:.0f})".format(*standing.interval) if standing.interval else ""
-    return f"{standing.accuracy or 0:.1f}%{interval}"
+def _accuracy(metrics: Metrics) -> str:
+    interval = " (95% interval: {:.0f} to {:.0f})".format(*metrics.interval) if metrics.interval else ""
+    return f"{metrics.accuracy or 0:.1f}%{interval}"
 
 
-def _taken_for(entry: ClassStanding) -> str:
+def _taken_for(entry: ClassMetrics) -> str:
     rivals = ", ".join(f"{name!r} ({count})" for name, count in islice(entry.taken_for.items(), MOST_RIVALS))
-    return f"taken for {rivals}{' and others' * (len(entry.taken_for) > MOST_RIVALS)}"
+    return f"taken for {rivals} and others" if len(entry.taken_for) > MOST_RIVALS else f"taken for {rivals}"
 
 
 def print_predictions(predictions: list[Prediction], csv: bool, has_rivals: bool) -> None:
@@ -98,7 +102,9 @@ def print_predictions(predictions: list[Prediction], csv: bool, has_rivals: bool
     )
     for each in read:
         others = ", ".join(f"{label} {share:.0%}" for label, share in _runners_up(each) if share >= 0.005)
-        remarks = ["unlike anything taught"] * bool(each.unfamiliar) + [f"then {others}"] * bool(others)
+        remarks = ["unlike anything taught"] if each.unfamiliar else []
+        if others:
+            remarks.append(f"then {others}")
         confidence = f"{each.confidence:4.0%}" if has_rivals else "(the only class)"
         print(printable(f"{each.path:{paths}}  {each.label:{labels}}  {confidence}  {'; '.join(remarks)}").rstrip())
 

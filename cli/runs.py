@@ -38,6 +38,7 @@ def run(
     config: Path | None = None,
     fresh: bool = False,
     exclude: Exclude = (),
+    start_from: Annotated[Path | None, Parameter(name="--from")] = None,
     settings: Annotated[Settings | None, Parameter(name="*", group="Settings")] = None,
 ) -> None:
     """
@@ -51,11 +52,13 @@ def run(
         A TOML file of settings. Flags override it.
     fresh
         Replace the run that is in the folder.
+    start_from
+        An earlier run's folder. Go on from it, with its settings and the classes that it has not learned.
     """
     chosen, grid = _chosen(config, settings)
     if grid:
         raise InputError(f"{config} has a grid: give it to 'amu sweep', or fix {name_some(grid)} with flags")
-    _run(data, out, chosen, fresh, exclude)
+    _run(data, out, chosen, fresh, exclude, start_from)
 
 
 def sweep(
@@ -127,9 +130,12 @@ def _chosen(config: Path | None, flags: Settings | None) -> tuple[Settings, Grid
     return settings.overridden_by(flags), {key: values for key, values in grid.items() if key not in given}
 
 
-def _run(data: str, out: Path, settings: Settings, fresh: bool, exclude: Exclude = ()) -> None:
+def _run(
+    data: str, out: Path, settings: Settings, fresh: bool, exclude: Exclude = (), start_from: Path | None = None
+) -> None:
     from ..cluster import run
     from .display import Display
 
     with Display() as display:
-        display.finished(run(data, out, settings, fresh=fresh, exclude=exclude, observer=display), out)
+        results = run(data, out, settings, fresh=fresh, exclude=exclude, start_from=start_from, observer=display)
+        display.finished(results, out)

@@ -108,7 +108,7 @@ class ProgressActor:
 
 class LearnerActor(ComputingActor):
     def learn(self, assignment: Assignment, evaluator: Any, progress: Any) -> bytes:
-        from ..learner.runs.task import Learner
+        from ..learner.runs.task import TaskLearner
 
         unreported, reported_at = 0, time.monotonic()
 
@@ -120,6 +120,6 @@ class LearnerActor(ComputingActor):
                 unreported, reported_at = 0, time.monotonic()
 
         check = partial(Remote(evaluator).check, assignment.plan)
-        checkpoint = Learner(assignment, self._memory, check, count).learn()
+        checkpoint = TaskLearner(assignment, self._memory, check, count).learn()
         Remote(progress).add(assignment.plan.run, unreported)
         return checkpoint

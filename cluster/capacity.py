@@ -1,15 +1,13 @@
 """What the joined Ray's nodes can give a learner, and the wait for one that can."""
 
-import json
 import threading
 import time
 from collections.abc import Callable
 
 import ray
-from ray.autoscaler.v2.sdk import get_cluster_status
-from ray.experimental.internal_kv import _internal_kv_get
 
 from ..memory import InputError
+from .ray_internals import nodes_are_starting
 from .resources import Node
 
 POLL_SECONDS = 1.0
@@ -28,10 +26,10 @@ def await_nodes(demand: Node, tell: Callable[[str], None]) -> list[Node]:
     """As `nodes_with`, once the autoscaler has added one if need be."""
     if not nodes_with(demand):
         request = ray.remote(lambda: None).options(**as_options(demand)).remote()
-        vacancy = Vacancy(demand, tell, AUTOSCALER_SECONDS)
+        wait = CapacityWait(demand, tell, AUTOSCALER_SECONDS)
         try:
             while not nodes_with(demand):
-                vacancy.check()
+                wait.check()
                 time.sleep(POLL_SECONDS)
         finally:
             ray.cancel(request)
@@ -43,7 +41,7 @@ def as_options(demand: Node) -> dict[str, float]:
     return {names[name]: amount for name, amount in demand.items()}
 
 
-class Vacancy:
+class CapacityWait:
     """A wait for room, which Ray itself would keep up for ever and in silence. Any thread may check it."""
 
     def __init__(self, demand: Node, tell: Callable[[str], None], patience: float) -> None:
@@ -57,7 +55,7 @@ class Vacancy:
             now, reason = time.monotonic(), "no node has that"
             if nodes_with(self._demand):
                 self._hopeful_at, reason = now, "other work is using the nodes that are large enough"
-            elif _nodes_are_starting():
+            elif nodes_are_starting():
                 self._hopeful_at, reason = now, "the autoscaler is starting a node"
             if now - self._hopeful_at > self._patience:
                 largest = max(nodes_with({}), key=lambda node: (node.get("GPU", 0), node.get("CPU", 0)))
@@ -70,15 +68,11 @@ class Vacancy:
                 self._tell(f"Waiting for {_spelled(self._demand)}: {reason}.")
 
 
-def _nodes_are_starting() -> bool:
-    # The first version of Ray's autoscaler reports here, and the second through its status.
-    report = json.loads(_internal_kv_get("__autoscaling_status") or "{}").get("autoscaler_report") or {}
-    status = get_cluster_status(ray.get_runtime_context().gcs_address)
-    return any(
-        [report.get("pending_nodes"), report.get("pending_launches"), status.pending_nodes, status.pending_launches]
-    )
-
-
 def _spelled(resources: Node) -> str:
     cores, gpus, memory = (resources.get(name, 0) for name in ("CPU", "GPU", "memory"))
-    return ", ".join([f"{cores:g} CPU", *[f"{gpus:.2g} GPU"] * bool(gpus), *[f"{memory / 1e9:.1f} GB"] * bool(memory)])
+    parts = [f"{cores:g} CPU"]
+    if gpus:
+        parts.append(f"{gpus:.2g} GPU")
+    if memory:
+        parts.append(f"{memory / 1e9:.1f} GB")
+    return ", ".join(parts)

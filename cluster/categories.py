@@ -14,7 +14,7 @@ from ..memory import InputError
 from ..memory.errors import name_some
 from .joining import joined
 from .private_ray import private_ray
-from .submitted import located, situated
+from .submitted import located, resolve_paths
 
 MOST_ORDERS = 1000
 
@@ -37,7 +37,7 @@ def compare_categories(
     from ..learner.categories import LEARNERS
     from ..learner.categories.model import open_features, read_pair
 
-    _, out, place = situated(train, out, Settings.checked({"address": address, "in_process": in_process}), print)
+    _, out, place = resolve_paths(train, out, Settings.checked({"address": address, "in_process": in_process}), print)
     (training, testing), extractor = read_pair(located(train), located(test)), open_features(features, backbone)
     folder, estimators = ComparisonFolder(out), {name: LEARNERS[name]() for name in learners}
     with folder.locked():

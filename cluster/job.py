@@ -7,17 +7,19 @@ from pathlib import Path
 
 from ..evaluation import Results
 from ..learner.progress import Observer
-from ..learner.runs.cache import SharedWork
+from ..learner.runs.cache import TaskCache
 from ..learner.runs.data import Data, require_no_exclusion
 from ..learner.runs.folder import RunFolder
-from ..learner.runs.loop import Workers, learn_tasks, take_stock
+from ..learner.runs.loop import Workers, learn_tasks, load_results
 from ..learner.runs.preparation import prepare
+from ..learner.runs.saving import save_model
 from ..learner.settings import Settings
+from ..memory import InputError
 from ..memory.sources import NAMED
 from .joining import joined
 from .private_ray import private_ray
-from .resources import Node, Places, cores_of_any, this_machine
-from .submitted import situated
+from .resources import Node, ResourceRequest, cores_of_any, this_machine
+from .submitted import located, resolve_paths
 
 
 def run(
@@ -27,26 +29,39 @@ def run(
     *,
     fresh: bool = False,
     exclude: Sequence[str] = (),
+    start_from: Path | str | None = None,
     observer: Observer | None = None,
 ) -> Results:
-    """Learn `data` task by task, or resume doing so, with checkpoints, results and report in `out`."""
+    """Learn `data` task by task, or resume doing so, with checkpoints, results, report and model in `out`.
+
+    With `start_from`, go on from the run in that folder: with its settings, and the classes that it has not learned.
+    """
     observer = observer or Observer()
-    data, out, settings = situated(data, out, settings or Settings.checked({}), observer.notice)
+    data, out, settings = resolve_paths(data, out, settings or Settings.checked({}), observer.notice)
     folder = RunFolder(out)
     with opened(data, out, settings, exclude, observer) as (found, nodes), folder.locked():
-        job = prepare(found, folder, settings, cores_of_any(nodes), fresh, observer)
-        results = take_stock(job, observer)
+        parent = located(start_from) if start_from else None
+        job = prepare(found, folder, settings, cores_of_any(nodes), fresh, observer, parent)
+        results = load_results(job, observer)
         if not results.complete:
-            with hired(job.store, settings, places_for(settings, nodes, job.plan.threads), observer) as workers:
-                learn_tasks(job, results, workers, observer, SharedWork())
+            with start_workers(
+                job.store, settings, resource_request(settings, nodes, job.plan.threads), observer
+            ) as workers:
+                learn_tasks(job, results, workers, observer, TaskCache())
         folder.write_report(results)
+        try:
+            save_model(folder, job.manifest, results, job.plan.code)
+        except InputError as error:  # the run itself has succeeded
+            observer.notice(f"The run's model is not saved: {error}")
         return results
 
 
-def places_for(settings: Settings, nodes: list[Node], threads: int, runs: int = 1, per_gpu: int = 1) -> Places:
+def resource_request(
+    settings: Settings, nodes: list[Node], threads: int, runs: int = 1, per_gpu: int = 1
+) -> ResourceRequest:
     """A cluster that had GPUs at the start is asked for them, even if the autoscaler has taken them away since."""
-    places = Places(threads, settings.device, runs, per_gpu, on_cluster=bool(settings.address))
-    return replace(places, device="cuda") if places.on_cluster and "GPU" in places.demand(nodes) else places
+    request = ResourceRequest(threads, settings.device, runs, per_gpu, on_cluster=bool(settings.address))
+    return replace(request, device="cuda") if request.on_cluster and "GPU" in request.demand(nodes) else request
 
 
 @contextmanager
@@ -68,11 +83,14 @@ def opened(
             found = Data.of_store(Path(data), Remote(server).classes())
         else:
             found = Data.open(data, out, observer, exclude)
-        yield found, await_nodes(places_for(settings, nodes_with({}), settings.threads or 1).demand(), observer.notice)
+        yield (
+            found,
+            await_nodes(resource_request(settings, nodes_with({}), settings.threads or 1).demand(), observer.notice),
+        )
 
 
 @contextmanager
-def hired(store: Path, settings: Settings, places: Places, observer: Observer) -> Iterator[Workers]:
+def start_workers(store: Path, settings: Settings, request: ResourceRequest, observer: Observer) -> Iterator[Workers]:
     """Workers in this process, on the cluster that `opened` joined, or on a private Ray."""
     if settings.in_process:
         from ..learner.runs.in_process import LocalWorkers
@@ -84,6 +102,6 @@ def hired(store: Path, settings: Settings, places: Places, observer: Observer) -
         from .pool import Pool
         from .server import find_server, start_memory
 
-        with closing(Pool(find_server(store) or start_memory(store), places, observer.notice)) as pool:
-            pool.await_first_team()
+        with closing(Pool(find_server(store) or start_memory(store), request, observer.notice)) as pool:
+            pool.await_first_group()
             yield pool

@@ -6,10 +6,9 @@ import secrets
 import site
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
-from unittest.mock import patch
+from typing import NamedTuple
 
 import psutil
 
@@ -56,6 +55,8 @@ def private_ray(cpus: int, gpus: int | None = None, metrics: bool = False) -> It
     ):
         import ray
 
+        from .ray_internals import stop_monitors
+
         try:
             with _private_home(folder), signals_deferred():
                 ray.init(
@@ -70,12 +71,8 @@ def private_ray(cpus: int, gpus: int | None = None, metrics: bool = False) -> It
                     _temp_dir=folder,
                     _system_config=SYSTEM_CONFIG | {"enable_metrics_collection": metrics},
                 )
-                # These two poll several times a second, for logs and autoscaling that nobody uses here.
-                node = ray._private.worker._global_node
-                assert node
-                node.kill_log_monitor(check_alive=False)
-                node.kill_monitor(check_alive=False)
-            yield Access(node.gcs_address, token)
+                stop_monitors()
+            yield Access(ray.get_runtime_context().gcs_address, token)
         finally:
             with signals_deferred():
                 started = _processes(folder)
@@ -86,19 +83,15 @@ def private_ray(cpus: int, gpus: int | None = None, metrics: bool = False) -> It
 @contextmanager
 def on_loopback(token: str) -> Iterator[None]:
     """The surroundings in which to start or join a private Ray."""
-    with patch.dict(os.environ, STAY_ON_THIS_MACHINE, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=token):
+    with _environment(STAY_ON_THIS_MACHINE | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}):
         import ray
+
+        from .ray_internals import as_a_single_machine
 
         if ray.is_initialized():
             raise InputError("this process is already connected to Ray: give its address, or run in process")
-        # Ray keeps these two from the first time that it reads them, which may have been in the user's own code.
-        tokens = ray._raylet.AuthenticationTokenLoader.instance()  # type: ignore[attr-defined]
-        tokens.reset_cache()
-        try:
-            with patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
-                yield
-        finally:
-            tokens.reset_cache()
+        with as_a_single_machine():
+            yield
 
 
 def restore_home() -> None:
@@ -107,10 +100,23 @@ def restore_home() -> None:
         os.environ["HOME"] = os.environ[USER_HOME]
 
 
-def _private_home(folder: str) -> Any:
+def _private_home(folder: str) -> AbstractContextManager[None]:
     # Without this file in its home, Ray asks the clouds' metadata addresses where it is running.
     (Path(folder) / "ray_bootstrap_config.yaml").write_text("{}")
-    return patch.dict(os.environ, HOME=folder, PYTHONUSERBASE=site.getuserbase(), **{USER_HOME: str(Path.home())})
+    return _environment({"HOME": folder, "PYTHONUSERBASE": site.getuserbase(), USER_HOME: str(Path.home())})
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    """With these variables set. Afterwards all is as before, as Ray sets some of its own too."""
+    before = dict(os.environ)
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def _processes(folder: str) -> list[psutil.Process]:

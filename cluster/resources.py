@@ -29,7 +29,7 @@ def cores_of_any(nodes: Sequence[Node]) -> int:
 
 
 @dataclass(frozen=True)
-class Places:
+class ResourceRequest:
     """Each learner gets `threads` cores, and a share of a GPU as `device` says. `runs` are waiting for one."""
 
     threads: int
@@ -42,20 +42,25 @@ class Places:
         """What one learner asks Ray for."""
         gpu = self.device == "cuda" or (self.device == "auto" and any(node.get("GPU") for node in nodes))
         demand: dict[str, float] = {"CPU": self.threads}
-        demand |= {"GPU": 1 / self.per_gpu} if gpu else {}
+        if gpu:
+            demand["GPU"] = 1 / self.per_gpu
         # Only where it matters, as an autoscaler may not know its nodes' memory, and would then start none.
         short = any(node.get("memory", 0) / BYTES_PER_LEARNER < node.get("CPU", 0) // self.threads for node in nodes)
-        return demand | ({"memory": BYTES_PER_LEARNER} if self.on_cluster and short else {})
+        if self.on_cluster and short:
+            demand["memory"] = BYTES_PER_LEARNER
+        return demand
 
     def learners(self, nodes: Sequence[Node]) -> int:
-        """How many there is room for now, and work."""
+        """The number of learners to start: pending runs or free slots, whichever is less."""
         needs = {**self.demand(nodes), "memory": BYTES_PER_LEARNER}
         room = sum(min(int(node.get(name, 0) / amount + 1e-6) for name, amount in needs.items()) for node in nodes)
         return max(1, min(self.runs, room))
 
     def wanted(self, nodes: Sequence[Node]) -> int:
         """Asking a cluster for more sets its autoscaler to work, and takes up the nodes that join."""
-        return max(self.learners(nodes), min(self.runs, LEARNERS_ASKED_OF_A_CLUSTER * self.on_cluster))
+        if not self.on_cluster:
+            return self.learners(nodes)
+        return max(self.learners(nodes), min(self.runs, LEARNERS_ASKED_OF_A_CLUSTER))
 
     def default_threads(self, nodes: Sequence[Node]) -> int:
         """Several learners of few threads do more than one of many."""

@@ -8,6 +8,7 @@ import ray
 from ..memory import Memory
 from .actors import MemoryActor
 from .calls import Remote, lasting_here
+from .ray_internals import exports_metrics
 
 NAMESPACE = "amu"
 
@@ -31,12 +32,10 @@ def start_memory(store: Path, *, named: bool = False) -> Any:
 
 
 def metrics_address() -> str | None:
-    """This node's Prometheus endpoint. Ray has one only with its `default` extra."""
-    from ray._private.utils import get_dashboard_dependency_error
-
+    """This node's Prometheus endpoint, if it has one."""
     (node,) = (node for node in ray.nodes() if node["NodeID"] == ray.get_runtime_context().get_node_id())
     address = f"http://{node['NodeManagerAddress']}:{node['MetricsExportPort']}/metrics"
-    return None if get_dashboard_dependency_error() else address
+    return address if exports_metrics() else None
 
 
 def _name(store: Path) -> str:

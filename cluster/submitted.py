@@ -9,7 +9,7 @@ from ..memory import InputError, Store
 from ..memory.sources import NAMED
 
 
-def situated(
+def resolve_paths(
     data: Path | str, out: Path | str, settings: Settings, tell: Callable[[str], None]
 ) -> tuple[Path | str, Path, Settings]:
     """Such a job runs on its cluster, and its relative paths start from the home folder, unless they were uploaded."""

@@ -11,8 +11,8 @@ from typing import Any
 
 from ..evaluation.comparison import Comparison
 from ..learner.progress import Observer, SweepObserver
-from ..learner.runs.cache import SharedWork
-from ..learner.runs.loop import Workers, learn_tasks, take_stock
+from ..learner.runs.cache import TaskCache
+from ..learner.runs.loop import Workers, learn_tasks, load_results
 from ..learner.runs.plan import Plan
 from ..learner.runs.plugins import explain_failure
 from ..learner.settings import Settings
@@ -21,9 +21,9 @@ from ..learner.sweeps.grid import as_grid, expand
 from ..learner.sweeps.preparation import Sweep, prepare_sweep
 from ..memory import InputError
 from ..memory.errors import CannotResume
-from .job import hired, opened, places_for
+from .job import opened, resource_request, start_workers
 from .resources import cores_of_any
-from .submitted import situated
+from .submitted import resolve_paths
 
 # More runs than learners are under way, as some are waiting for another's training.
 RUNS_PER_LEARNER = 6
@@ -43,22 +43,22 @@ def sweep(
 ) -> Comparison:
     """Run `settings` with each combination of the grid's values. A point that fails has its `error` set."""
     observer = observer or SweepObserver()
-    data, out, settings = situated(data, out, settings or Settings.checked({}), observer.notice)
+    data, out, settings = resolve_paths(data, out, settings or Settings.checked({}), observer.notice)
     if per_gpu < 1:
         raise InputError("--per-gpu must be 1 or more")
     axes = as_grid(grid)
     points, folder = expand(settings, axes), SweepFolder(out)
     with opened(data, out, settings, exclude, observer) as (found, nodes), folder.locked():
-        places = partial(places_for, settings, nodes, per_gpu=per_gpu)
-        threads = places(1, runs=1 if settings.in_process else len(points)).default_threads(nodes)
+        request = partial(resource_request, settings, nodes, per_gpu=per_gpu)
+        threads = request(1, runs=1 if settings.in_process else len(points)).default_threads(nodes)
         prepared = prepare_sweep(found, folder, points, list(axes), cores_of_any(nodes), threads, fresh, observer)
         left = {entry.name: _tasks_left(prepared, entry, plan) for entry, plan in prepared.points}
         waiting = [(entry, plan) for entry, plan in prepared.points if left[entry.name]]
         images = sum(plan.train_images(task) for entry, plan in waiting for task in left[entry.name])
         tell = partial(observer.sweeping, len(left), len(left) - len(waiting), prepared.merged)
         if waiting:
-            needed = places(max(plan.threads for _, plan in waiting), runs=len(waiting))
-            with hired(prepared.store, settings, needed, observer) as workers:
+            needed = request(max(plan.threads for _, plan in waiting), runs=len(waiting))
+            with start_workers(prepared.store, settings, needed, observer) as workers:
                 tell(min(workers.learners, needed.learners(nodes)), images, prepared.manifest.notes)
                 _run_points(prepared, waiting, workers, settings.in_process, observer)
         else:
@@ -76,9 +76,9 @@ def _tasks_left(prepared: Sweep, entry: Entry, plan: Plan) -> range:
 def _run_points(
     prepared: Sweep, points: list[tuple[Entry, Plan]], workers: Workers, in_turn: bool, observer: SweepObserver
 ) -> None:
-    shared, stopping, telling = SharedWork(), threading.Event(), threading.Lock()
+    cache, stopping, telling = TaskCache(), threading.Event(), threading.Lock()
     for entry in prepared.manifest.points:
-        shared.add_finished(prepared.folder.run(entry))
+        cache.add_finished(prepared.folder.run(entry))
 
     def run_point(point: tuple[Entry, Plan]) -> None:
         (entry, plan), results, error = point, None, None
@@ -87,8 +87,8 @@ def _run_points(
             with folder.locked():
                 folder.error.unlink(missing_ok=True)
                 job = prepared.job(entry, plan)
-                results = take_stock(job, Observer())
-                learn_tasks(job, results, workers, observer, shared)
+                results = load_results(job, Observer())
+                learn_tasks(job, results, workers, observer, cache)
         except Exception as failure:  # a user's own code can raise anything
             if stopping.is_set():
                 return

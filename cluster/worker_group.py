@@ -12,7 +12,7 @@ from .capacity import as_options
 from .resources import Node
 
 
-class Team:
+class WorkerGroup:
     """The checker computes on the learner's cores while the learner waits for it.
 
     With `scorer`, an actor with those resources scores beside the next task. Otherwise the checker does, between tasks.
@@ -20,11 +20,11 @@ class Team:
 
     def __init__(self, demand: Node, scorer: Node | None = None) -> None:
         self._actors: list[Any] = []
-        self._dismissed, self._lock = False, threading.Lock()
+        self._stopped, self._lock = False, threading.Lock()
         self.learner = self._create(LearnerActor, **as_options(demand))
         self.scorer: Any = scorer and self._create(EvaluatorActor, **as_options(scorer))
 
-    def await_room(self) -> None:
+    def await_capacity(self) -> None:
         Remote(self.learner).gpus()
 
     def start(self, memory: Any) -> None:
@@ -36,7 +36,7 @@ class Team:
         for start in [actor.start.remote(*terms) for actor in self._actors]:
             Call(start).result()
 
-    def is_whole(self) -> bool:
+    def is_alive(self) -> bool:
         try:
             for actor in self.learner, self.checker:  # a scorer may be busy
                 Remote(actor).gpus()
@@ -44,15 +44,15 @@ class Team:
             return False
         return True
 
-    def dismiss(self) -> None:
+    def shutdown(self) -> None:
         with self._lock:
-            self._dismissed = True
+            self._stopped = True
         for actor in self._actors:
             ray.kill(actor)
 
     def _create(self, actor: type, **options: Any) -> Any:
         with self._lock:
-            if self._dismissed:
+            if self._stopped:
                 raise WorkerLost("the job was stopped")
             self._actors.append(ray.remote(actor).options(**options).remote())
             return self._actors[-1]

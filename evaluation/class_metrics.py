@@ -14,7 +14,7 @@ from .metrics import Labels
 NORMAL_95 = 1.96
 
 
-class ClassStanding(BaseModel):
+class ClassMetrics(BaseModel):
     """`mistaken` counts other classes' images that were taken for this one.
 
     `change` is how many more of the same images are recognised than before the last change.
@@ -40,7 +40,7 @@ class ClassStanding(BaseModel):
         return self.recognised / named if named and self.scored else None
 
 
-class Standing(BaseModel):
+class Metrics(BaseModel):
     """`interval` has 95% confidence limits of the accuracy, in percent. `groups` is how many independent groups the
     scored images form, and `held_out` how many of them the classifier doesn't learn from.
 
@@ -48,7 +48,7 @@ class Standing(BaseModel):
     `suspects` counts the images that are probably mislabelled, and `undone` those that are kept only for a redo.
     """
 
-    classes: dict[str, ClassStanding] = {}
+    classes: dict[str, ClassMetrics] = {}
     interval: tuple[float, float] | None = None
     groups: int = 0
     held_out: int = 0
@@ -70,7 +70,7 @@ class Standing(BaseModel):
     def accuracy(self) -> float | None:
         return 100 * self.recognised / self.scored if self.scored else None
 
-    def worst_first(self) -> list[tuple[str, ClassStanding]]:
+    def worst_first(self) -> list[tuple[str, ClassMetrics]]:
         return sorted(self.classes.items(), key=lambda pair: pair[1].recall if pair[1].recall is not None else 2)
 
     def with_mistakes_counted(self) -> Self:
@@ -87,7 +87,9 @@ class Standing(BaseModel):
         if len(self.classes) == 1:
             return "One class can't be told from anything, so there is no accuracy yet: teach another."
         if not self.scored:
-            return "There is no accuracy yet: that takes two or more unlike images of a class."
+            return (
+                "There is no accuracy yet: that takes two unlike images of a class that the backbone never trained on."
+            )
         if not self.interval:
             return "That is on held-out images, and repeated shots may flatter it: the next change estimates it anew."
         parts = {"held out": self.held_out, "cross-validated": self.scored - self.held_out}
@@ -99,16 +101,16 @@ class Standing(BaseModel):
         return f"Images scored: {how}.{repeats if self.groups < self.scored else ''}{spoiled if self.spoiled else ''}"
 
 
-def tally(classes: Sequence[str], labels: Labels, predicted: Labels, groups: NDArray[np.int64]) -> Standing:
-    """The standing of some scored images. Those with equal `groups` are not independent of each other."""
-    entries = [ClassStanding() for _ in classes]
+def class_metrics(classes: Sequence[str], labels: Labels, predicted: Labels, groups: NDArray[np.int64]) -> Metrics:
+    """The metrics of some scored images. Those with equal `groups` are not independent of each other."""
+    entries = [ClassMetrics() for _ in classes]
     for (label, taken_for), count in Counter(zip(labels.tolist(), predicted.tolist(), strict=True)).most_common():
         entries[label].scored += count
         if label == taken_for:
             entries[label].recognised = count
         else:
             entries[label].taken_for[classes[taken_for]] = count
-    return Standing(
+    return Metrics(
         classes=dict(zip(classes, entries, strict=True)),
         interval=accuracy_interval(labels == predicted, groups) if len(labels) else None,
         groups=len(np.unique(groups)),

@@ -7,6 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 Labels = NDArray[np.int64]
+Floats = NDArray[np.floating]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Logits are divided by `temperature`. An image whose novelty is over `novelty_threshold` is unfamiliar."""
+
+    temperature: float
+    novelty_threshold: float
 
 
 @dataclass(frozen=True)
@@ -15,6 +24,7 @@ class Score:
 
     accuracy: dict[str, float]
     recall: dict[str, dict[str, float]]
+    calibration: Calibration | None = None
 
 
 def recall_by_class(predicted: Labels, labels: Labels, classes: Sequence[str]) -> dict[str, float]:

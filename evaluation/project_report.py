@@ -1,4 +1,4 @@
-"""A project's report.html: each class's standing, and the images to look at."""
+"""A project's report.html: each class's metrics, and the images to look at."""
 
 import io
 from base64 import b64encode
@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from .class_metrics import Standing
+from .class_metrics import Metrics
 from .pages import render_page
 
 
-class Exhibit(NamedTuple):
+class Thumbnail(NamedTuple):
     id: int
     name: str
     label: str
@@ -25,8 +25,8 @@ class Exhibit(NamedTuple):
 
 
 def render_project(
-    name: str, standing: Standing, notes: list[str], suspects: list[Exhibit], confused: list[Exhibit]
+    name: str, metrics: Metrics, notes: list[str], suspects: list[Thumbnail], confused: list[Thumbnail]
 ) -> str:
     return render_page(
-        "project.html.jinja", name=name, standing=standing, notes=notes, suspects=suspects, confused=confused
+        "project.html.jinja", name=name, metrics=metrics, notes=notes, suspects=suspects, confused=confused
     )

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, computed_field
 
-from .metrics import Score
+from .metrics import Calibration, Score
 
 INCIDENTAL = {"train_seconds", "wait_seconds", "shared"}  # all else is the same when a task is computed again
 
@@ -36,11 +36,12 @@ class TaskResult(TaskRecord):
     accuracy: dict[str, float]
     test_recall: dict[str, float]
     test_recall_nme: dict[str, float]
+    calibration: Calibration | None = None
 
     @classmethod
     def combine(cls, record: TaskRecord, score: Score) -> Self:
         recall: dict[str, Any] = {"test_recall": score.recall["cnn"], "test_recall_nme": score.recall["nme"]}
-        return cls(**record.model_dump(), accuracy=score.accuracy, **recall)
+        return cls(**record.model_dump(), accuracy=score.accuracy, calibration=score.calibration, **recall)
 
 
 class Results(BaseModel):

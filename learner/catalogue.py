@@ -6,30 +6,40 @@ ALL_IMAGES = 1_000_000
 
 
 class Method(NamedTuple):
-    """With no old classes, it trains just as the method `at_first` does. `exemplars` overrides the settings."""
+    """A line of `METHODS`, which is all that it takes to register a method.
+
+    `objective` is its class, and `update` its default policy. `exemplars` overrides the settings. Two hints save time:
+    with no old classes it trains just as the method `at_first` does, and without `parameters` the driver need not load
+    torch for it.
+    """
 
     objective: str
-    update: str
-    at_first: str
+    update: str = "none"
     exemplars: int | None = None
+    at_first: str | None = None
+    parameters: bool = True
 
 
 METHODS = {
-    "amu": Method("methods.amu:Amu", "recall", "amu"),
-    "balanced": Method("methods.balanced:Balanced", "stream", "balanced"),
-    "icarl": Method("methods.icarl:Icarl", "none", "amu"),
-    "bic": Method("methods.bic:Bic", "none", "replay"),
-    "replay": Method("methods.replay:Replay", "none", "replay"),
-    "joint": Method("methods.replay:Replay", "none", "replay", ALL_IMAGES),
-    "finetune": Method("methods.replay:Replay", "none", "replay", 0),
+    "amu": Method("methods.amu:Amu", update="recall", parameters=False),
+    "balanced": Method("methods.balanced:Balanced", update="stream"),
+    "icarl": Method("methods.icarl:Icarl", at_first="amu", parameters=False),
+    "bic": Method("methods.bic:Bic", at_first="replay"),
+    "replay": Method("methods.replay:Replay", parameters=False),
+    "joint": Method("methods.replay:Replay", exemplars=ALL_IMAGES, at_first="replay", parameters=False),
+    "finetune": Method("methods.replay:Replay", exemplars=0, at_first="replay", parameters=False),
 }
+# Each of our backbones, and the range that the data's own image size is kept within by default.
+BACKBONES = {"convnet": (16, 64), "widenet": (16, 64), "resnet32": (32, 32)}
 BUILT_IN = {
     "method": {name: method.objective for name, method in METHODS.items()},
     "update": {"none": "updates:Update", "recall": "updates:RecallUpdate", "stream": "updates:StreamUpdate"},
     "strategy": {name: f"strategies:{name}" for name in ("random", "herding", "testing", "kmeans", "gng", "nearest")},
-    "backbone": {name: f"models.backbones:{name}" for name in ("convnet", "widenet", "resnet32")},
+    "backbone": {name: f"models.backbones:{name}" for name in BACKBONES},
 }
 CATEGORY_LEARNERS = ("clvq", "clvq-margin", "slp", "svm")
-WITH_PARAMETERS = {"bic", "balanced", "stream"}
-IMAGE_SIZES = {"convnet": (16, 64), "widenet": (16, 64), "resnet32": (32, 32)}
 PRETRAINED_SIZE = 224
+
+
+def is_plug_in(name: str) -> bool:
+    return ".py:" in name

@@ -1,7 +1,11 @@
 """What a run tells whoever is watching it."""
 
+from typing import TYPE_CHECKING
+
 from ..evaluation import Results, TaskResult
-from .runs.plan import Plan
+
+if TYPE_CHECKING:
+    from .runs.plan import Plan
 
 
 class Observer:
@@ -16,7 +20,7 @@ class Observer:
     def begin(self, description: str, total: int) -> None:
         """Some other work on this many images begins."""
 
-    def starting(self, plan: Plan, learned: int, notes: list[str]) -> None:
+    def starting(self, plan: "Plan", learned: int, notes: list[str]) -> None:
         """The run begins, or resumes after `learned` tasks."""
 
     def learning(self, task: int) -> None:

@@ -1,100 +1,117 @@
 """The settings of a run: at once its flags, its TOML file and the record in its results."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from ..memory import InputError
-from .catalogue import ALL_IMAGES, BUILT_IN, CATEGORY_LEARNERS, METHODS
+from .catalogue import ALL_IMAGES, BUILT_IN, CATEGORY_LEARNERS, METHODS, is_plug_in
 from .recipes import RECIPES
-from .runs.plugins import is_plug_in
 
-PLACE = {"address", "device", "in_process"}  # where a run executes may change between attempts
-SWAP_SETTINGS = {"threshold", "access_limit", "sample_budget", "strategy"}
-# What a setting was in folders that were written before it existed. Any other was at its default.
-UNRECORDED = {"framing": "crop"}
-TRAINING_SETTINGS = {"method", "update", "optimizer", "epochs", "first_epochs", "batch_size", "learning_rate"}
-TRAINING_SETTINGS |= {"weight_decay", "warmup", "hold", "shift"}
+# Raised when the same settings come to train in another way. A run or a sweep keeps the one that it began with.
+# 2: images are whole by default, and weight decay reaches linear layers.
+REVISION = 2
+
+
+class Role(Enum):
+    """What a setting affects. One without a role counts in every hash and comparison, which is always safe."""
+
+    TRAINING = auto()  # has no effect on a frozen backbone
+    SWAPS = auto()  # has no effect without an update policy, and none on training unless that is a stream
+    OLD_CLASSES = auto()  # has no effect on the first task's training
+    INDIRECT = auto()  # reaches training only through other inputs of its hash, or not at all
+    MODEL = auto()  # can't change when a run goes on from another
+    PLACE = auto()  # where a run executes, which may change between attempts
+
+
+@dataclass(frozen=True)
+class Added:
+    """Marks a setting that is newer than release 0.1. Folders that don't record it had the value `was`."""
+
+    was: Any
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
-    method: str = "amu"
-    """amu, balanced, icarl, bic, replay, joint (keeps every image), finetune (keeps none), or FILE.py:NAME."""
-    update: str = "own"
+    method: Annotated[str, Role.TRAINING, Role.MODEL] = Field(
+        "amu", description=f"{', '.join(METHODS)}, or FILE.py:NAME."
+    )
+    update: Annotated[str, Role.TRAINING, Role.OLD_CLASSES] = "own"
     """`recall` checks old classes and swaps the forgotten ones; `stream` refreshes the exemplars during training;
     `none` trains on all and keeps them. Also the method's `own`, or FILE.py:NAME."""
-    strategy: str = "random"
+    strategy: Annotated[str, Role.SWAPS] = "random"
     """How a swap chooses: random, herding, testing, kmeans, gng, nearest, or FILE.py:NAME."""
-    params: dict[str, Any] = {}
+    params: Annotated[dict[str, Any], Role.INDIRECT] = {}
     """Parameters of the method, update policy, strategy or backbone, as --params.NAME VALUE."""
-    recipe: Literal["fast", "best", "paper", "pretrained"] = "fast"
+    recipe: Annotated[Literal["fast", "best", "paper", "pretrained"], Role.INDIRECT, Role.MODEL] = "fast"
     """Backbone, optimiser and schedule. Each part is also a setting of its own."""
-    fine_tune: bool = False
+    fine_tune: Annotated[bool, Role.INDIRECT, Role.MODEL] = False
     """With the `pretrained` recipe, train the backbone too. Otherwise it is frozen, and only a classifier is fitted."""
-    tasks: int = Field(10, ge=1)
+    tasks: Annotated[int, Role.INDIRECT] = Field(10, ge=1)
     """How many tasks the classes are divided into. Data of under ten classes gets two classes a task by default."""
-    first_task: int | None = Field(None, ge=1)
+    first_task: Annotated[int | None, Role.INDIRECT] = Field(None, ge=1)
     """Classes in the first task. Default: as many as in the others."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Fixes the class order and every other random choice."""
-    class_order: Path | None = None
+    class_order: Annotated[Path | None, Role.INDIRECT] = None
     """A text file of all class names, one to a line, in the order to teach them."""
-    exemplars: int = Field(50, ge=0, le=ALL_IMAGES)
+    exemplars: Annotated[int, Role.OLD_CLASSES] = Field(50, ge=0, le=ALL_IMAGES)
     """Images of each old class in the working memory."""
-    total_exemplars: int | None = Field(None, ge=0, lt=2**31)
+    total_exemplars: Annotated[int | None, Role.OLD_CLASSES] = Field(None, ge=0, lt=2**31)
     """A fixed working memory, divided among the classes so far, in place of --exemplars."""
-    threshold: float = Field(0.7, ge=0, le=1)
+    threshold: Annotated[float, Role.SWAPS] = Field(0.7, ge=0, le=1)
     """A class whose checked recall is below this is swapped."""
-    access_limit: int | None = Field(None, ge=0, lt=2**63)
+    access_limit: Annotated[int | None, Role.SWAPS] = Field(None, ge=0, lt=2**63)
     """Most classes drawn from the long-term memory in one task. Default: none."""
-    sample_budget: int | None = Field(None, ge=0, lt=2**63)
+    sample_budget: Annotated[int | None, Role.SWAPS] = Field(None, ge=0, lt=2**63)
     """Most samples drawn from the long-term memory in one task. Default: none."""
-    validation: float | None = Field(None, gt=0, lt=1)
+    validation: Annotated[float | None, Role.MODEL] = Field(None, gt=0, lt=1)
     """Score on this share of the training images in place of the test images, for tuning."""
-    compare: str | None = None
+    compare: Annotated[str | None, Role.INDIRECT, Role.MODEL] = None
     """Also score these on each task's frozen features, fitted on the exemplars: any of clvq,clvq-margin,slp,svm."""
-    image_size: int | None = Field(None, ge=16, le=512)
+    image_size: Annotated[int | None, Role.MODEL] = Field(None, ge=16, le=512)
     """Side in pixels that images are scaled to. Default: from the data and the backbone."""
-    framing: Literal["whole", "crop"] | None = None
+    framing: Annotated[Literal["whole", "crop"] | None, Role.MODEL, Added(was="crop")] = None
     """`whole` squeezes all of an image into the square, and `crop` keeps its centre. Default: whole."""
     augment: Literal["crop-flip", "crop", "none"] = "crop-flip"
     """Random shifts and mirroring of training images."""
 
-    backbone: str | None = None
+    backbone: Annotated[str | None, Role.MODEL] = None
     """convnet, widenet, resnet32, a timm model such as resnet18, or FILE.py:NAME. For the `pretrained` recipe, a
     timm model or its folder. Default: the recipe's."""
-    optimizer: Literal["muon", "adam"] | None = None
+    optimizer: Annotated[Literal["muon", "adam"] | None, Role.TRAINING] = None
     """Default: the recipe's."""
-    epochs: int | None = Field(None, ge=1, le=100_000)
+    epochs: Annotated[int | None, Role.TRAINING, Role.INDIRECT] = Field(None, ge=1, le=100_000)
     """Passes over each task's images. Default: the recipe's."""
-    first_epochs: int | None = Field(None, ge=1, le=100_000)
+    first_epochs: Annotated[int | None, Role.TRAINING, Role.INDIRECT] = Field(None, ge=1, le=100_000)
     """Passes over the first task's images. Default: --epochs if that is given, else the recipe's."""
-    batch_size: int | None = Field(None, ge=2, le=65_536)
+    batch_size: Annotated[int | None, Role.TRAINING] = Field(None, ge=2, le=65_536)
     """Default: the recipe's."""
-    learning_rate: float | None = Field(None, gt=0)
+    learning_rate: Annotated[float | None, Role.TRAINING] = Field(None, gt=0)
     """The peak rate. Default: the recipe's."""
-    weight_decay: float | None = Field(None, ge=0)
+    weight_decay: Annotated[float | None, Role.TRAINING] = Field(None, ge=0)
     """Decoupled from the gradient. Default: the recipe's."""
-    warmup: float | None = Field(None, ge=0, lt=1)
+    warmup: Annotated[float | None, Role.TRAINING] = Field(None, ge=0, lt=1)
     """Share of a task's steps over which the rate rises to its peak. Default: the recipe's."""
-    hold: float | None = Field(None, ge=0, lt=1)
+    hold: Annotated[float | None, Role.TRAINING] = Field(None, ge=0, lt=1)
     """Share of a task's steps before the rate starts to fall linearly to zero. Default: the recipe's."""
-    shift: float | None = Field(None, ge=0, le=0.5)
+    shift: Annotated[float | None, Role.TRAINING] = Field(None, ge=0, le=0.5)
     """Largest shift of a random crop, as a share of the image's side. Default: the recipe's."""
     flip_average: bool | None = None
     """Score images and class means together with their mirror images, if training flips. Default: the recipe's."""
 
-    threads: int | None = Field(None, ge=1)
+    threads: Annotated[int | None, Role.INDIRECT] = Field(None, ge=1)
     """The learner's compute threads. Default: the cores that this process may use, up to 16."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Annotated[Literal["auto", "cpu", "cuda"], Role.PLACE] = "auto"
     """`auto` takes CUDA if there is one."""
-    address: str | None = None
+    address: Annotated[str | None, Role.PLACE, Role.INDIRECT] = None
     """The Ray cluster to run on, as HOST:PORT or `auto`. Default: a private Ray on this machine."""
-    in_process: bool = False
+    in_process: Annotated[bool, Role.PLACE, Role.INDIRECT] = False
     """Run in this process, without Ray."""
 
     @model_validator(mode="before")
@@ -120,7 +137,9 @@ class Settings(BaseModel):
     @field_validator("method", "update", "strategy")
     @classmethod
     def _known(cls, name: str, info: ValidationInfo) -> str:
-        names = [*BUILT_IN[str(info.field_name)], *["own"] * (info.field_name == "update")]
+        names = list(BUILT_IN[str(info.field_name)])
+        if info.field_name == "update":
+            names.append("own")
         if name not in names and not is_plug_in(name):
             raise ValueError(f"give {', '.join(names)}, or FILE.py:NAME")
         return name
@@ -158,6 +177,10 @@ class Settings(BaseModel):
     def frozen(self) -> bool:
         return self.recipe == "pretrained" and not self.fine_tune
 
+    @property
+    def averages_flips(self) -> bool:
+        return bool(self.flip_average) and self.augment == "crop-flip"
+
     def epochs_of(self, task: int) -> int:
         epochs = self.epochs if task else self.first_epochs
         assert epochs, "the recipe has not been applied"
@@ -167,22 +190,26 @@ class Settings(BaseModel):
         given = self.model_dump(exclude_unset=True) | other.model_dump(exclude_unset=True)
         return self.checked(given | {"params": self.params | other.params})
 
-    def idle(self) -> set[str]:
+    def inactive_settings(self) -> set[str]:
         """The settings that have no effect, given the others. The method's own update must have been filled in."""
-        idle = set(TRAINING_SETTINGS) if self.frozen else set()
+        inactive = with_role(Role.TRAINING) if self.frozen else set()
         if self.recipe != "pretrained":
-            idle.add("fine_tune")
+            inactive.add("fine_tune")
         if self.update == "none":
-            idle |= SWAP_SETTINGS
+            inactive |= with_role(Role.SWAPS)
         if self.update == "stream":
-            idle |= {"threshold", "strategy"}
+            inactive |= {"threshold", "strategy"}
         if 0 in (self.access_limit, self.sample_budget):
-            idle.add("strategy")
+            inactive.add("strategy")
         if self.total_exemplars is not None:
-            idle.add("exemplars")
+            inactive.add("exemplars")
         if self.method in METHODS and METHODS[self.method].exemplars is not None:
-            idle |= {"update", "exemplars", "total_exemplars"}
-        return idle | {"none": {"shift", "flip_average"}, "crop": {"flip_average"}}.get(self.augment, set())
+            inactive |= {"update", "exemplars", "total_exemplars"}
+        if self.augment != "crop-flip":
+            inactive.add("flip_average")
+        if self.augment == "none":
+            inactive.add("shift")
+        return inactive
 
     def for_classes(self, count: int) -> Self:
         """These settings, with fewer tasks if their number was not given and the data has too few classes for it."""
@@ -195,6 +222,20 @@ class Settings(BaseModel):
         """These settings, with the recipe's values wherever none was given."""
         recipe = RECIPES[self.recipe].settings | ({"first_epochs": self.epochs} if self.epochs else {})
         return self.model_copy(update={name: value for name, value in recipe.items() if getattr(self, name) is None})
+
+
+def with_role(role: Role) -> set[str]:
+    """The names of the settings that have this role."""
+    return {name for name, field in Settings.model_fields.items() if role in field.metadata}
+
+
+PLACE = with_role(Role.PLACE)
+UNRECORDED = {
+    name: mark.was
+    for name, field in Settings.model_fields.items()
+    for mark in field.metadata
+    if isinstance(mark, Added)
+}
 
 
 def field_name(typed: str) -> str:

@@ -38,7 +38,8 @@ class TaskMemory:
             raise InputError("in a worker process, give each draw an index of its own, such as its step's number")
         number = self._draws[purpose] if index is None else index
         grant = self.memory.draw(self.run, self.task, counts, purpose, number, starts)
-        self._draws[purpose] += index is None
+        if index is None:
+            self._draws[purpose] += 1
         return grant
 
     def read_before(self) -> Counter[str]:

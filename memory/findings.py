@@ -22,7 +22,7 @@ def skipped(unreadable: Mapping[str, str]) -> list[str]:
     return [*notes[:MOST_NAMED_FILES], f"Skipped in all: {totals}"]
 
 
-def doubts(source: Source, origins: Origins, classes: Mapping[str, ClassIndex]) -> list[str]:
+def warnings(source: Source, origins: Origins, classes: Mapping[str, ClassIndex]) -> list[str]:
     """Signs of a mistake in the source, held against everything that the store has."""
     found = {
         "These classes differ only in letter case, and are kept apart": _alike(classes, source.classes),
@@ -34,9 +34,10 @@ def doubts(source: Source, origins: Origins, classes: Mapping[str, ClassIndex]) 
         "One image under two labels or in both splits": _repeated(origins, classes),
     }
     notes = []
-    for doubt, names in found.items():
-        notes += [f"{doubt}: {name!r}" for name in names[:MOST_NAMED_FILES]]
-        notes += [f"{doubt}: {len(names) - MOST_NAMED_FILES:,} more"] * (len(names) > MOST_NAMED_FILES)
+    for warning, names in found.items():
+        notes += [f"{warning}: {name!r}" for name in names[:MOST_NAMED_FILES]]
+        if len(names) > MOST_NAMED_FILES:
+            notes.append(f"{warning}: {len(names) - MOST_NAMED_FILES:,} more")
     return notes
 
 

@@ -97,7 +97,7 @@ def ingest(path: Path | str, source: Source, advance: Callable[[int], None] = la
         report.notes.append(
             f"{near:,} images look like near-copies of others, and are kept in the same split as those."
         )
-    report.notes += findings.doubts(source, origins, classes)
+    report.notes += findings.warnings(source, origins, classes)
     return report
 
 

@@ -12,6 +12,7 @@ from typing import Any, Self
 import msgpack
 import numpy as np
 
+from .decoding import Tones
 from .errors import AccessDenied, InputError, name_some
 from .index import ClassIndex, Split, fingerprint, pack_ids, unpack_ids
 from .ledger import Account, Ledger, Result, Rules, Spent
@@ -42,6 +43,10 @@ class Memory:
     def classes(self) -> dict[str, ClassIndex]:
         return self._store.classes()
 
+    def tones(self) -> Tones:
+        """How the store decodes 16-bit and transparent images."""
+        return self._store.tones()
+
     def open_run(self, run: str, rules: Rules, scoring_key: str, label: str = "", data: str = "") -> int | None:
         """Start a run's ledger, or find it again. Returns the task that it is in, if it has begun one.
 
@@ -68,6 +73,23 @@ class Memory:
         task = self._update(run, change)
         self._allowance(run)
         return task
+
+    def inherit(self, run: str, task: int, exemplars: Mapping[str, Ids]) -> None:
+        """Let a run that has not begun start after `task`, with the working memory that another run had then."""
+        allowance = self._allowance(run)
+        allowance.require_reached(task, exemplars)
+        for name, ids in exemplars.items():
+            if len(ids) > allowance.rules.exemplars or not np.isin(ids, allowance.training_ids(name)).all():
+                raise AccessDenied(f"a run keeps at most {allowance.rules.exemplars} training images of {name!r}")
+        kept = {name: pack_ids(ids) for name, ids in exemplars.items()}
+
+        def change(account: Account) -> None:
+            if account.get("task") is not None and (account.get("task"), account.get("kept", task)) != (task, kept):
+                raise AccessDenied("a run that has begun can't take over another's working memory")
+            account.put("task", value=task)
+            account.put("kept", task, value=kept)
+
+        self._update(run, change)
 
     def begin_task(self, run: str, task: int) -> None:
         """Move on to the next task, or stay in this one to redo it. There is no way back."""
@@ -117,7 +139,8 @@ class Memory:
             if (grant := account.get("grant", task, purpose, index)) is None:
                 granted, denied, after = allowance.charge(before, counts)
                 grant = {"request": [purpose, index], "counts": granted, "denied": denied}
-                grant |= {"starts": {name: int(start) for name, start in starts.items()}} if starts else {}
+                if starts:
+                    grant["starts"] = {name: int(start) for name, start in starts.items()}
                 account.put("grant", task, purpose, index, value=grant)
                 account.put("spent", task, value=after)
             return grant, before, after

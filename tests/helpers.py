@@ -9,6 +9,7 @@ from safetensors.numpy import load_file
 
 from amu.cluster import run
 from amu.evaluation.results import INCIDENTAL
+from amu.learner.objective import Step
 from amu.learner.runs.folder import RunFolder
 from amu.learner.settings import Settings
 from amu.memory import Store
@@ -77,6 +78,11 @@ def exemplar_ids(out, task):
     tensors = load_file(RunFolder(out).checkpoint(task))
     groups = np.split(tensors["exemplar_ids"], tensors["exemplar_counts"].cumsum()[:-1])
     return dict(zip(RunFolder(out).read_results().classes, map(set, groups), strict=False))
+
+
+def step_of(**fields):
+    """A step that has only what a loss reads."""
+    return Step(**dict.fromkeys(Step.__dataclass_fields__) | fields)
 
 
 def blobs(sizes, width=6, seed=0):

@@ -5,7 +5,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from helpers import outcome
+from helpers import outcome, write_class
 
 from amu.learner import Recognizer
 from amu.learner.runs.folder import RunFolder
@@ -63,8 +63,8 @@ def test_a_project_predicts_as_it_did_and_can_be_changed(again, tmp_path, comman
     before = recognizer.status()
     assert recognizer.rename("a", "b").classes["b"].taught == 2 * before.classes["b"].taught
     assert recognizer.undo().scored == before.scored
-    standing = recognizer.teach(tmp_path / "images")
-    assert (standing.notes[0], standing.classes["b"].taught) == ("New images: 0. Known already: 15.", 5)
+    metrics = recognizer.teach(tmp_path / "images")
+    assert (metrics.notes[0], metrics.classes["b"].taught) == ("New images: 0. Known already: 15.", 5)
     assert len(list(tmp_path.glob("project/features/*"))) == 1
 
 
@@ -73,3 +73,14 @@ def test_a_category_model_answers_as_it_did(again, command, within):
     printed, expected = again(command)
     for now, then in zip(json.loads(printed), expected, strict=True):
         assert now["confidence"] == pytest.approx(then["confidence"], abs=within)
+
+
+def test_a_run_predicts_and_can_be_gone_on_from(again, amu, tmp_path):
+    assert "repeat the run" in amu("predict", "run", "images")[2], "its backbone is the user's own code"
+    again("run")
+    status, printed, error = amu("predict", "run", "images", "--json")
+    assert (status, len(json.loads(printed)), "not calibrated" in error) == (0, 15, True)
+    write_class(tmp_path / "more" / "new", 5, 0)
+    assert amu("memory", "ingest", "store", "more")[0] == 0
+    assert amu("run", "store", "--out", "next", "--from", "run", "--in-process")[0] == 0
+    assert [task["new_classes"] for task in outcome(tmp_path / "next")][3:] == [["new"]]

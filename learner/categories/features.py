@@ -15,7 +15,7 @@ from torch.nn import functional
 from ...memory import InputError
 from ...memory.decoding import Pixels, Preparation
 from ...memory.sources import Item
-from ..models.extractor import Extractor
+from ..models.extractor import PretrainedExtractor
 from ..models.hardware import Hardware
 from ..models.pretrained import Pretrained
 from .estimator import Views
@@ -85,8 +85,10 @@ class ImageFeatures:
         return torch.stack([(patches @ detectors.T).amax(0) for patches in dense_sift(pixels)]).numpy()
 
     @cached_property
-    def _deep(self) -> Extractor:
-        return Extractor(Pretrained.named(self.backbone, SIDE), Hardware.claim("auto", torch.get_num_threads()))
+    def _deep(self) -> PretrainedExtractor:
+        return PretrainedExtractor(
+            Pretrained.named(self.backbone, SIDE), Hardware.claim("auto", torch.get_num_threads())
+        )
 
 
 def colour_histogram(image: Pixels) -> Views:
@@ -132,6 +134,9 @@ def _batches(files: Sequence[str], preparation: Preparation, skip: Skip = _refus
             part, images = files[start : start + BATCH], []
             views = pool.map(lambda file: Item(file, None, file).view(preparation), part)
             for file, view in zip(part, views, strict=True):
-                skip(file, view) if isinstance(view, str) else images.append(view.pixels)
+                if isinstance(view, str):
+                    skip(file, view)
+                else:
+                    images.append(view.pixels)
             if images:
                 yield np.stack(images)

@@ -12,7 +12,7 @@ from ...memory import InputError
 from ...memory.decoding import UNRECORDED_TONES, Tones
 from ...memory.errors import name_some
 from ...memory.records import digest_of
-from ..runs.plugins import weights_digest
+from ..inference.backbone_file import weights_digest
 from .clvq import CategoryLVQ, MarginLVQ
 from .estimator import Views
 from .labels import Labelled, read_labels
@@ -54,8 +54,8 @@ def read_pair(train: Path, test: Path) -> tuple[Labelled, Labelled]:
     return training, replace(testing, categories=training.categories, labels=labels)
 
 
-class Pupil:
-    """`features` and `backbone` are chosen in the first lesson. A table of features is given each time."""
+class CategoryModel:
+    """`features` and `backbone` are chosen when it is first taught. A table of features is given each time."""
 
     def __init__(self, path: Path, features: str | None = None, backbone: str | None = None) -> None:
         self.path, self.is_new = path, not path.exists()
@@ -91,19 +91,19 @@ class Pupil:
         read = [file for file in files if file not in unreadable]
         return dict(zip(read, self.answers(views) if read else [], strict=True)), unreadable
 
-    def teach(self, lesson: Labelled, views: Views) -> None:
-        """Learns the lesson's objects in turn, and saves. The caller holds the model's lock."""
+    def teach(self, labelled: Labelled, views: Views) -> None:
+        """Learns the objects in turn, and saves. The caller holds the model's lock."""
         # A network's last digits depend on the machine, so a view is known again by its file.
         contents = (
             map(np.ndarray.tobytes, views)
             if self.features.kind == "table"
-            else map(Path.read_bytes, map(Path, lesson.files))
+            else map(Path.read_bytes, map(Path, labelled.files))
         )
         keys = np.array([*map(digest_of, contents)])
-        for own in by_object(lesson.objects).values():
-            self.learner.partial_fit(views[own], lesson.labels[own], lesson.categories, keys[own])
-        if lesson.zero_is_unknown is not None:
-            self.zero_is_unknown = lesson.zero_is_unknown
+        for own in by_object(labelled.objects).values():
+            self.learner.partial_fit(views[own], labelled.labels[own], labelled.categories, keys[own])
+        if labelled.zero_is_unknown is not None:
+            self.zero_is_unknown = labelled.zero_is_unknown
         extras = self._choices() | {"zero_is_unknown": self.zero_is_unknown}
         if not isinstance(self.features, TableFeatures):
             _, framing, tones = self.features.preparation

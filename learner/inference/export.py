@@ -1,59 +1,46 @@
-"""A project's model as one ONNX file."""
+"""A saved model as one ONNX file: its resizing, its backbone and its classifier."""
 
 import json
-import logging
-import warnings
-from importlib.util import find_spec
 
-import torch
-from torch import Tensor, nn
+import numpy as np
+import onnx
 
-from ...memory import InputError
-from ...memory.decoding import Preparation
-from ..models.pretrained import Pretrained
-from ..project.fitting import Classifier
-from ..training.batches import as_input
+from .classifier import Classifier
+from .onnx_resizing import resizing
+from .saved_model import SavedModel
 
-
-class Whole(nn.Module):
-    """From bytes to probabilities, with the normalisation inside."""
-
-    def __init__(self, backbone: Pretrained, classifier: Classifier) -> None:
-        super().__init__()
-        self.backbone = backbone
-        self.head = nn.ParameterDict({name: torch.tensor(array) for name, array in vars(classifier).items()})
-
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        features, head = self.backbone(as_input(images, torch.float32)), self.head
-        logits = features @ head["weights"].T + head["offsets"]
-        distance = (features @ head["precision"] * features).sum(1) / 2 - logits.amax(1)
-        return logits.softmax(1), distance > head["reach"]
+# `Classifier.judge`, for a batch.
+HEAD = """
+<ir_version: 10, opset_import: ["" : 18]>
+head (float[batch, width] features) => (float[batch, classes] probabilities, bool[batch] unfamiliar) {
+    logits = Gemm <transB = 1> (features, weights, offsets)
+    probabilities = Softmax <axis = 1> (logits)
+    turned = MatMul (features, precision)
+    products = Mul (turned, features)
+    length = ReduceSum <keepdims = 0> (products, last_axis)
+    half_length = Mul (length, half)
+    largest = ReduceMax <keepdims = 0> (logits, last_axis)
+    novelty = Sub (half_length, largest)
+    unfamiliar = Greater (novelty, novelty_threshold)
+}
+"""
 
 
-def as_onnx(backbone: Pretrained, preparation: Preparation, classifier: Classifier, labels: list[str]) -> bytes:
-    if not find_spec("onnxscript"):
-        raise InputError("exporting needs ONNX Script: pip install onnxscript")
-    import onnx
-
-    from .onnx_resizing import resizing
-
-    size = preparation.size
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):  # of torch's own internals
-        program = torch.onnx.export(
-            Whole(backbone, classifier).eval().requires_grad_(False),
-            (torch.zeros(2, size, size, 3, dtype=torch.uint8),),
-            input_names=["squares"],
-            output_names=["probabilities", "unfamiliar"],
-            dynamic_shapes=({0: "batch"},),
-            opset_version=18,
-            verbose=False,
-        )
-    assert program
-    for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with this machine's paths
-    model, first = program.model_proto, onnx.compose.add_prefix(resizing(preparation), "resize/", rename_inputs=False)
-    first.ir_version = model.ir_version
-    whole = onnx.compose.merge_models(first, model, [(first.graph.output[0].name, "squares")])
-    onnx.helper.set_model_props(whole, {"labels": json.dumps(labels), "images": "RGB bytes, upright, of any size"})
+def as_onnx(model: SavedModel, backbone: bytes) -> bytes:
+    """`backbone` is the graph from the model's `squares` to its `features`."""
+    whole = onnx.compose.add_prefix(resizing(model.description.preparation), "resize/", rename_inputs=False)
+    middle = onnx.compose.add_prefix(onnx.load_from_string(backbone), "backbone/")
+    for part in middle, _head(model.classifier):
+        whole.ir_version = part.ir_version = middle.ir_version
+        whole = onnx.compose.merge_models(whole, part, [(whole.graph.output[0].name, part.graph.input[0].name)])
+    labels = json.dumps(model.description.classes)
+    onnx.helper.set_model_props(whole, {"labels": labels, "images": "RGB bytes, upright, of any size"})
     return whole.SerializeToString()
+
+
+def _head(classifier: Classifier) -> onnx.ModelProto:
+    head = onnx.parser.parse_model(HEAD)
+    arrays = vars(classifier) | {"last_axis": np.array([1]), "half": np.array(0.5, np.float32)}
+    head.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in arrays.items())
+    head.graph.output[0].type.tensor_type.shape.dim[1].dim_value = len(classifier.weights)
+    return head

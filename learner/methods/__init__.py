@@ -1,1 +1,1 @@
-"""The built-in objectives, one to a file."""
+"""The built-in methods, one to a file. Each is an `Objective`, and has a line in `catalogue.METHODS`."""

@@ -5,7 +5,5 @@ from .amu import Amu
 
 
 class Icarl(Amu):
-    update = "none"
-
     def distilled(self, step: Step) -> int:
         return len(step.labels)

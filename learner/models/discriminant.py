@@ -7,11 +7,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ...evaluation.metrics import Labels
-
-Floats = NDArray[np.floating]
+from ...evaluation.metrics import Floats, Labels
 
 # The covariance is drawn toward a sphere, as if by this many images for each feature, and by at least this share.
 PRIOR_IMAGES, LEAST_SHRINKAGE = 1.0, 0.05

@@ -1,33 +1,22 @@
-"""A project's backbones: the files, and the last one loaded. Importing this loads torch."""
+"""Where a saved model computes: the device, the threads, and the extractor for a backbone's file."""
 
 import threading
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
 
-from ...memory import InputError
-from ...memory.files import damaged
-from ..project.folder import REMEDY
-from .extractor import Extractor
+from ..inference.backbone_file import GRAPH, describe, open_backbone
+from ..inference.predictor import Extractor
+from .extractor import PretrainedExtractor
 from .hardware import Hardware, borrowed_settings
 from .pretrained import Pretrained
 
 _loading = threading.Lock()
 
 
-def load(file: Path) -> Pretrained:
-    try:
-        return Pretrained.load(file)
-    except FileNotFoundError:
-        raise InputError(f"{file} is missing: {REMEDY}") from None
-    except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise damaged(file, f"{REMEDY} ({error})") from error
-
-
 class Engine:
-    """Where a recogniser computes. `exact` is for float32 throughout, on fully decoded images."""
+    """`exact` is for float32 throughout, on fully decoded images."""
 
     def __init__(self, device: str, threads: int | None, exact: bool) -> None:
         self.threads, self.exact, found = threads or torch.get_num_threads(), exact, Hardware.find(device)
@@ -42,6 +31,23 @@ class Engine:
     def extractor(self, file: Path) -> Extractor:
         """Two are kept: one to predict with, while a teach fills in the features of its successor."""
         with _loading:
-            extractor = self._extractors.pop(file, None) or Extractor(load(file), self.hardware)
+            extractor = self._extractors.pop(file, None) or self._load(file)
             self._extractors = dict([*self._extractors.items()][-1:]) | {file: extractor}
             return extractor
+
+    def _load(self, file: Path) -> Extractor:
+        if describe(file).kind == "onnx":
+            from ..inference.onnx_extractor import OnnxExtractor
+
+            return OnnxExtractor(onnx_graph(file), self.threads)
+        return PretrainedExtractor(Pretrained.load(file), self.hardware)
+
+
+def onnx_graph(file: Path) -> bytes:
+    """The backbone in float32, from `squares` to `features`."""
+    with open_backbone(file) as (description, arrays):
+        if description.kind == "onnx":
+            return arrays.get_tensor(GRAPH).tobytes()
+    from .onnx_conversion import to_onnx
+
+    return to_onnx(Pretrained.load(file), description.image_size)

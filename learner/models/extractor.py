@@ -1,84 +1,72 @@
-"""A frozen pretrained backbone at work, with each image's features computed once."""
-
-import copy
-import hashlib
-from collections import OrderedDict
-from functools import lru_cache
-from math import ceil
+"""The one way from images to features in torch: for runs, projects and categories."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...evaluation.metrics import Floats
 from ...memory.decoding import Pixels
-from ..runs.plugins import weights_digest
-from ..training.batches import as_input
-from .discriminant import Floats
+from .cpu.folding import fold
 from .hardware import Hardware
+from .inputs import as_input
 from .pretrained import Pretrained
 
-PIXELS_PER_BATCH = {"cpu": 4 * 224 * 224, "cuda": 64 * 224 * 224}
-LEAST_PORTION = 64
-MOST_KEPT = 250_000
+PIXELS_PER_BATCH = {"cpu": 128 * 32 * 32, "cuda": 4096 * 32 * 32}
+PIXELS_PER_PADDED_BATCH = {"cpu": 4 * 224 * 224, "cuda": 64 * 224 * 224}
 
 
-class Extractor:
-    """Infers from any number of threads. Every batch has one shape, so no image's result depends on its company."""
+class FeatureExtractor:
+    """Takes a backbone over, and changes it to infer faster. Any number of threads may use it."""
+
+    def __init__(self, backbone: nn.Module, hardware: Hardware) -> None:
+        """For a copy of a backbone that is being trained. It computes as in training, under autocast."""
+        self._backbone, self._hardware = backbone.eval().requires_grad_(False), hardware
+        fold(backbone, hardware)
+
+    def __call__(self, pixels: Pixels) -> Floats:
+        with torch.inference_mode():
+            return self.features(pixels).cpu().numpy()
+
+    def features(self, pixels: Pixels, mirrored: bool = False) -> Tensor:
+        """Of shape (count, width), in float32, on the device."""
+        size, parts = self.images_per_batch(pixels.shape[1]), []
+        for start in range(0, len(pixels), size):
+            part = pixels[start : start + size]
+            batch = self._hardware.upload(torch.tensor(self._as_batch(part)))
+            images = as_input(batch.flip(2) if mirrored else batch, self._hardware.dtype)
+            parts.append(self.embed(images)[: len(part)].float())
+        return torch.cat(parts)
+
+    def embed(self, images: Tensor) -> Tensor:
+        """The features of a batch that is already a network's input."""
+        with self._hardware.autocast():
+            return self._backbone(images)
+
+    def images_per_batch(self, side: int) -> int:
+        return max(1, PIXELS_PER_BATCH[self._hardware.device.type] // side**2)
+
+    def _as_batch(self, pixels: Pixels) -> Pixels:
+        return pixels
+
+
+class PretrainedExtractor(FeatureExtractor):
+    """For a backbone that stays as it is. Every batch has one shape, so no image's result depends on its company."""
 
     def __init__(self, backbone: Pretrained, hardware: Hardware) -> None:
-        """Takes `backbone` over."""
-        self._hardware, self.width, self.image_size = hardware, backbone.width, backbone.description.image_size
-        self.batch_size = max(1, PIXELS_PER_BATCH[hardware.device.type] // self.image_size**2)
-        self._backbone = backbone.eval().requires_grad_(False).to(hardware.device)
-        self._backbone.module.to(hardware.dtype, memory_format=torch.channels_last)
-        if hardware.is_bfloat16_cpu:
-            from .cpu.fast_transformer import speed_up  # runs from scratch have no need of timm
+        super().__init__(backbone.to(hardware.device), hardware)
+        side = backbone.description.image_size
+        self.batch_size = max(1, PIXELS_PER_PADDED_BATCH[hardware.device.type] // side**2)
+        backbone.module.to(hardware.dtype, memory_format=torch.channels_last)
+        if hardware.is_bfloat16_cpu and backbone.description.kind == "timm":
+            from .cpu.fast_transformer import speed_up  # loads timm
 
-            speed_up(self._backbone.module)
-        self._kept: OrderedDict[bytes, Floats] = OrderedDict()
+            speed_up(backbone.module)
 
-    @torch.inference_mode()
-    def __call__(self, pixels: Pixels) -> Floats:
-        features = np.empty((len(pixels), self.width), np.float32)
-        for start in range(0, len(pixels), self.batch_size):
-            part = pixels[start : start + self.batch_size]
-            batch = self._hardware.upload(torch.from_numpy(np.resize(part, (self.batch_size, *part.shape[1:]))))
-            features[start : start + len(part)] = self._backbone(as_input(batch, torch.float32))[: len(part)].cpu()
-        return features
+    def embed(self, images: Tensor) -> Tensor:
+        return self._backbone(images)
 
-    def portions(self, images: int) -> list[slice]:
-        """As many at a time as are worth decoding together."""
-        size = self.batch_size * ceil(LEAST_PORTION / self.batch_size)
-        return [slice(start, start + size) for start in range(0, images, size)]
+    def images_per_batch(self, side: int) -> int:
+        return self.batch_size
 
-    def kept(self, pixels: Pixels) -> Floats:
-        """The same, but computed only for images that this process has not seen."""
-        keys = [hashlib.sha256(np.ascontiguousarray(image).data).digest() for image in pixels]
-        unseen = [position for position, key in enumerate(keys) if key not in self._kept]
-        self._kept.update(zip((keys[position] for position in unseen), self(pixels[unseen]), strict=True))
-        features = np.array([self._kept[key] for key in keys], np.float32).reshape(-1, self.width)
-        while len(self._kept) > MOST_KEPT:
-            self._kept.popitem(last=False)
-        return features
-
-
-class Fixed(nn.Module):
-    """A frozen backbone in a run. It has no weights to train, copy or checkpoint: each process loads them once."""
-
-    def __init__(self, name: str, image_size: int) -> None:
-        super().__init__()
-        self._source = name, image_size, weights_digest(name)
-        self.width = _loaded(*self._source).width
-
-    def features(self, pixels: Pixels, hardware: Hardware) -> Tensor:
-        return torch.from_numpy(_extractor(*self._source, hardware).kept(pixels)).to(hardware.device)
-
-
-@lru_cache(2)
-def _loaded(name: str, image_size: int, weights: str) -> Pretrained:
-    return Pretrained.named(name, image_size)
-
-
-@lru_cache(2)
-def _extractor(name: str, image_size: int, weights: str, hardware: Hardware) -> Extractor:
-    return Extractor(copy.deepcopy(_loaded(name, image_size, weights)), hardware)
+    def _as_batch(self, pixels: Pixels) -> Pixels:
+        return np.resize(pixels, (self.batch_size, *pixels.shape[1:]))

@@ -10,6 +10,7 @@ import torch
 
 from ...memory import InputError
 from ...memory.allocator import keep_freed_memory
+from .cpu.onednn import has_native_bfloat16
 
 RESIDENT_SHARE = 0.25  # of all its memory: what is free changes from one attempt to the next
 
@@ -26,8 +27,7 @@ class Hardware:
             require_cuda()
             native = torch.cuda.is_bf16_supported(including_emulation=False)
             return cls(torch.device("cuda"), torch.bfloat16 if native else torch.float32)
-        native = torch.cpu._is_avx512_bf16_supported()  # emulated bfloat16 is slower than float32
-        return cls(torch.device("cpu"), torch.bfloat16 if native else torch.float32)
+        return cls(torch.device("cpu"), torch.bfloat16 if has_native_bfloat16() else torch.float32)
 
     @classmethod
     def claim(cls, device: str, threads: int) -> Self:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ...memory import InputError
 from ...memory.errors import name_some
 from ..catalogue import BUILT_IN
-from ..training.batches import as_input
+from .inputs import as_input
 
 HUB_SECONDS = 15
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from ...evaluation.metrics import Labels
+from ...evaluation.metrics import Floats, Labels
 from ...memory.near_copies import Positions
-from ..models.discriminant import Floats, Moments
+from ..models.discriminant import Moments
 
 ROWS_AT_ONCE = 512
 LARGEST_UPDATE = 256  # for a larger group, fitting again is cheaper

@@ -27,7 +27,7 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Roster:
+class DatasetVersion:
     """By the digest of each image's pixels. The arrays are in the order of the digests, and `classes` is sorted.
 
     A label that only held-out images have is no class. Those images wait, outside the arrays, until it is taught.
@@ -61,21 +61,21 @@ class Roster:
     def given_groups(self) -> Ids:
         return np.array([entry.group for entry in self._in_order], np.int64)
 
-    def renamed(self, old: str, new: str) -> "Roster":
-        return Roster({at: e._replace(label=new) if e.label == old else e for at, e in self.entries.items()})
+    def renamed(self, old: str, new: str) -> "DatasetVersion":
+        return DatasetVersion({at: e._replace(label=new) if e.label == old else e for at, e in self.entries.items()})
 
-    def without(self, images: Collection[int], classes: Collection[str]) -> "Roster":
-        return Roster({at: e for at, e in self.entries.items() if at not in images and e.label not in classes})
+    def without(self, images: Collection[int], classes: Collection[str]) -> "DatasetVersion":
+        return DatasetVersion({at: e for at, e in self.entries.items() if at not in images and e.label not in classes})
 
-    def with_tuned_on(self, images: Collection[int]) -> "Roster":
+    def with_tuned_on(self, images: Collection[int]) -> "DatasetVersion":
         """With these as the only images that the backbone was fine-tuned on."""
-        return Roster({at: e._replace(tuned_on=at in images) for at, e in self.entries.items()})
+        return DatasetVersion({at: e._replace(tuned_on=at in images) for at, e in self.entries.items()})
 
     def to_bytes(self) -> bytes:
         return msgpack.packb(self.entries)
 
     @classmethod
-    def from_bytes(cls, content: bytes, tuned: bool) -> "Roster":
+    def from_bytes(cls, content: bytes, tuned: bool) -> "DatasetVersion":
         """Format 1 has three values an entry. There, a `tuned` backbone may have trained on all that isn't held out."""
         stored = msgpack.unpackb(content, strict_map_key=False)
         entries = {image: Entry(*values) for image, values in stored.items()}

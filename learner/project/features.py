@@ -9,16 +9,16 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
+from ...evaluation.metrics import Floats
 from ...memory.files import named_like, remove_own, write_atomically
 from ...memory.records import Ids
-from ..models.discriminant import Floats
 
 FILE_NAME = r"[0-9a-f]{16}\.safetensors"
 IMAGES_PER_FILE = 2048
 SECONDS_PER_FILE = 10  # a teach that is killed loses no more
 
 
-class KeptFeatures:
+class FeatureCache:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._rows: dict[int, Floats] = {}

@@ -1,74 +1,89 @@
-"""Training a project's backbone, on the loop and with the recall check of a run."""
+"""Training a project's backbone by Algorithm 1, with the project's store as the long-term memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
-from ...evaluation import check_recall
+from ...evaluation import RecallCheck, check_recall
+from ...evaluation.metrics import Floats
 from ...memory.records import Ids
-from ..models.discriminant import Floats
-from ..models.engine import Engine
-from ..models.network import Frozen, Network, class_mean
+from ..methods.balanced import Balanced
+from ..models.hardware import Hardware
+from ..models.inference_model import InferenceModel
+from ..models.network import Network
 from ..models.pretrained import Pretrained
 from ..progress import Observer
-from ..runs.plan import Plan
 from ..settings import Settings
-from ..training.exemplars import ByClass, Images, herd, split_in_half, stack
-from ..training.loop import train
+from ..training.algorithm import incremental_train
+from ..training.exemplars import ByClass, Images, herd, stack
+from ..training.fitting import fit_classifier
+from ..training.loop import Trainer, imprinted
 from ..training.rounds import Rounds
 from ..training.stream import Stream
-from .labelled import Lesson
+from ..updates import RecallUpdate
 
 MOST_EXEMPLARS = 2000  # in all, so that a teach stays quick in a large project
 MOST_NEW_IMAGES = 6000  # they are all in memory
+MOST_FITTED = 100  # of each class, for the check's classifier
 
 
-def fine_tune(
-    backbone: Pretrained,
-    lesson: Lesson,
-    allowed: NDArray[np.bool_],
-    earlier_features: Floats,
-    load: Callable[[Ids], Images],
-    settings: Settings,
-    engine: Engine,
-    observer: Observer,
-) -> list[str]:
-    """Trains `backbone` in place on the roster's `allowed` images. Returns the classes that were repaired."""
-    roster, random = lesson.roster, np.random.default_rng(settings.seed)
-    ids = {name: roster.ids[(roster.labels == n) & allowed] for n, name in enumerate(roster.classes)}
-    old = [name for name in ids if name not in lesson.classes]
-    count = max(2, min(settings.exemplars, MOST_EXEMPLARS // len(ids)))
+class FineTuner:
+    """The algorithm's `Learner`. It trains `backbone` in place, on images with these `ids`, which `load` decodes."""
 
-    def by_class(wanted: dict[str, Ids]) -> dict[str, Tensor]:
-        return {name: torch.from_numpy(earlier_features[roster.ids.searchsorted(of)]) for name, of in wanted.items()}
+    def __init__(
+        self,
+        backbone: Pretrained,
+        ids: Mapping[str, Ids],
+        load: Callable[[Ids], Images],
+        settings: Settings,
+        hardware: Hardware,
+        observer: Observer,
+    ) -> None:
+        self._backbone, self._ids, self._load = backbone, ids, load
+        self._settings, self._hardware, self._observer = settings, hardware, observer
+        self._random = np.random.default_rng(settings.seed)
+        self._trained: ByClass = {}
 
-    features = by_class({name: ids[name] for name in old})
+    def fine_tune(self, old: Mapping[str, Floats]) -> list[str]:
+        """`old` has the features of each class that this teach doesn't bring. Returns those that were repaired."""
+        settings, taught = self._settings, [name for name in self._ids if name not in old]
+        count = max(2, min(settings.exemplars, MOST_EXEMPLARS // len(self._ids)))
+        new = {name: self._drawn(name, max(count, MOST_NEW_IMAGES // len(taught))) for name in taught}
+        exemplars = {name: self._load(self._ids[name][herd(torch.from_numpy(old[name]), count)]) for name in old}
+        outcome = incremental_train(
+            self, RecallUpdate(), new, exemplars, task=1, count=count, threshold=settings.threshold, seed=settings.seed
+        )
+        if outcome.swapped:  # a project has no next task to wait for
+            others = dict(outcome.exemplars)
+            self.train({name: others.pop(name) for name in outcome.swapped}, others)
+        return outcome.swapped
 
-    def drawn(name: str, most: int) -> Images:
-        return load(random.permutation(ids[name])[:most])
+    def train(self, new: ByClass, replayed: ByClass) -> None:
+        """The classifier that it trains is only a means, and starts from the backbone's features as they are now."""
+        network, task = Network(lambda: self._backbone), 1 if replayed else 0
+        if replayed:
+            weights = imprinted(InferenceModel(network, self._hardware), replayed)
+            network.set_classifier(weights, weights.new_zeros(len(weights)))
+        self._trained, epochs = replayed | new, self._settings.epochs_of(task)
+        self._observer.begin("Fine-tuning", epochs * sum(map(len, self._trained.values())))
+        trainer = Trainer(self._settings, task, Balanced, self._hardware, self._observer.advance)
+        trainer.train(network, new, Stream(replayed, Rounds(epochs)), {})
 
-    def learn(new: ByClass, exemplars: ByClass) -> Network:
-        network, tasks = Network(lambda: backbone), [list(names) for names in (exemplars, new) if names]
-        if exemplars:
-            means = torch.stack([class_mean(features[name]) for name in exemplars])
-            network.set_classifier(means, torch.zeros(len(exemplars)))
-        epochs, plan = settings.epochs_of(len(tasks) - 1), Plan(settings, tasks, engine.threads)
-        observer.begin("Fine-tuning", epochs * sum(map(len, (new | exemplars).values())))
-        train(network, new, Stream(exemplars, Rounds(epochs)), len(tasks) - 1, plan, engine.hardware, observer.advance)
-        return network
+    def check(self, held_out: ByClass) -> RecallCheck:
+        """With the kind of classifier that the project will have: the discriminant on the tuned features."""
+        network, fitted = Network(lambda: self._backbone), {n: own[:MOST_FITTED] for n, own in self._trained.items()}
+        self._observer.begin("Checking recall", sum(map(len, fitted.values())))
+        fit_classifier(network, fitted, None, self._hardware, self._observer.advance)
+        return check_recall(InferenceModel(network, self._hardware).predict, *stack(held_out, fitted), list(fitted))
 
-    new = {name: drawn(name, max(count, MOST_NEW_IMAGES // len(lesson.classes))) for name in ids if name not in old}
-    herded = {name: load(ids[name][herd(features[name], count)]) for name in old}
-    replayed, held_out = split_in_half(herded, settings.seed)
-    model = Frozen(learn(new, replayed), engine.hardware)
-    if not any(held_out.values()):
-        return []
-    forgotten = check_recall(model.predict, *stack(held_out, old), old).forgotten(settings.threshold)
-    if forgotten:  # a project has no next task to wait for
-        features |= by_class({name: images.ids[:count] for name, images in new.items()})
-        others = {name: images[:count] for name, images in (replayed | new).items() if name not in forgotten}
-        learn({name: drawn(name, 2 * count) for name in forgotten}, others)
-    return forgotten
+    def swap(self, forgotten: list[str], count: int, held_out: ByClass, check: RecallCheck) -> ByClass:
+        """There is no quota. A forgotten class gets twice the usual number, to weigh more in the repair."""
+        return {name: self._drawn(name, 2 * count) for name in forgotten}
+
+    def herd(self, name: str, images: Images, count: int) -> Images:
+        """These serve only the repair, for which a random sample is enough."""
+        return images[:count]
+
+    def _drawn(self, name: str, most: int) -> Images:
+        return self._load(self._random.permutation(self._ids[name])[:most])

@@ -1,57 +1,61 @@
 """A project's folder. Replacing model.safetensors commits a change: it names all else that counts."""
 
-import hashlib
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-import numpy as np
-import safetensors.numpy
 from pydantic import BaseModel
-from safetensors import SafetensorError
 
-from ...evaluation.class_metrics import Standing
+from ...evaluation.class_metrics import Metrics
 from ...memory import InputError
-from ...memory.decoding import UNRECORDED_TONES, Framing, Preparation, Tones
+from ...memory.decoding import Framing, Preparation, Tones
 from ...memory.files import (
     damaged,
     lock,
     named_like,
     remove_own,
-    require_format,
-    safetensors_metadata,
     write_atomically,
 )
-from .dataset import Roster
+from ..inference.backbone_file import REMEDY
+from ..inference.saved_model import (
+    BACKBONE_SUFFIXES,
+    BACKBONES,
+    HASH,
+    MODEL_FILE,
+    ModelFile,
+    SavedModel,
+    backbone_file,
+    content_hash,
+    read_model_file,
+    write_model_file,
+)
+from ..runs.folder import RunFolder
+from .dataset import DatasetVersion
 from .features import FILE_NAME
-from .fitting import Classifier, Verdicts
+from .fitting import OutOfFold
 
-FORMAT = 2
 LOCK = ".project.lock"
-REMEDY = "restore the project from a copy"
-HASH = "[0-9a-f]{16}"
-Kind = Literal["rosters", "backbones"]
-SUFFIXES = {"rosters": ".msgpack", "backbones": ".safetensors"}
+DATASETS = "rosters"
 
 
 class Version(BaseModel):
-    """The project after one change. `roster` and `backbone` are hashes, which name their files.
+    """The project after one change. `dataset` and `backbone` are hashes, which name their files.
 
-    `original` is the backbone's hash before any fine-tuning. The defaults are how format 1 prepared images.
+    `original` is the backbone's hash before any fine-tuning.
     """
 
     change: Literal["teach", "rename"]
     date: str
-    roster: str
+    dataset: str
     backbone: str
     original: str
     source: str
     image_size: int
-    framing: Framing = "crop"
-    tones: Tones = UNRECORDED_TONES
+    framing: Framing
+    tones: Tones
 
     @property
     def preparation(self) -> Preparation:
@@ -75,30 +79,53 @@ class Manifest(BaseModel):
 
     versions: list[Version] = []
     undone: list[Version] = []
-    standing: Standing = Standing()
+    metrics: Metrics = Metrics()
     shortened: bool = False
     purging: bool = False
 
 
 @dataclass(frozen=True)
-class Model:
+class Project:
+    """All that model.safetensors holds. Without classes, there is no `model`."""
+
     manifest: Manifest
-    classifier: Classifier | None = None
-    verdicts: Verdicts | None = None
+    model: SavedModel | None = None
+    out_of_fold: OutOfFold | None = None
+
+    @classmethod
+    def from_file(cls, folder: Path, file: ModelFile) -> Self:
+        if "manifest" not in file.metadata:
+            raise not_a_project(folder)
+        try:
+            manifest = Manifest.model_validate_json(file.metadata["manifest"])
+            manifest.metrics.with_mistakes_counted()
+            out_of_fold = OutOfFold(*(file.arrays[name] for name in OutOfFold._fields)) if file.model else None
+        except (KeyError, ValueError) as error:
+            raise damaged(folder / MODEL_FILE, REMEDY) from error
+        return cls(manifest, file.model, out_of_fold)
+
+
+def not_a_project(folder: Path) -> InputError:
+    return InputError(
+        f"{folder} holds a run's model, which can only predict, be evaluated and be exported. To build a project on "
+        f"it: amu teach NEW_FOLDER PHOTOS --backbone {folder}"
+    )
 
 
 class ProjectFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.model, self.report = path / "model.safetensors", path / "report.html"
+        self.model, self.report = path / MODEL_FILE, path / "report.html"
         self.store, self.features = path / "store", path / "features"
 
     @contextmanager
-    def locked(self, tell: Callable[[str], None], create: bool = False) -> Iterator[Model]:
+    def locked(self, tell: Callable[[str], None], create: bool = False) -> Iterator[Project]:
         """Changes take turns. Readers need no lock."""
+        if RunFolder(self.path).manifest.exists():
+            raise not_a_project(self.path)
         if not (self.model.exists() or (create and (self.path / LOCK).exists())):
             if not create:
-                raise self._absent()
+                raise InputError(f"{self.path} is not a project: make one with 'amu teach'")
             if self.path.is_file() or any(file.name != LOCK for file in self.path.glob("[!.]*")):
                 raise InputError(f"{self.path} is neither a project nor empty: name a new folder for the project")
             self.path.mkdir(parents=True, exist_ok=True)
@@ -109,47 +136,23 @@ class ProjectFolder:
             turn = lock(self.path / LOCK)
         with turn:
             if not self.model.exists():
-                if (self.path / "rosters").exists():
+                if (self.path / DATASETS).exists():
                     raise InputError(f"{self.model} is missing: {REMEDY}")
-                self.commit(Model(Manifest()))
+                self.commit(Project(Manifest()))
             yield self.read()
 
-    def stamp(self) -> tuple[int, ...]:
-        """Differs after each change."""
-        try:
-            status = self.model.stat()
-        except (FileNotFoundError, NotADirectoryError):
-            raise self._absent() from None
-        return status.st_ino, status.st_mtime_ns, status.st_size
+    def read(self) -> Project:
+        return Project.from_file(self.path, read_model_file(self.path))
 
-    def read(self) -> Model:
-        self.stamp()
-        content = self.model.read_bytes()  # once, as a change may replace the file at any moment
-        try:
-            arrays, metadata = safetensors.numpy.load(content), safetensors_metadata(content)
-            if int(metadata["format"]) != 1:
-                require_format(self.model, int(metadata["format"]), FORMAT)
-            manifest = Manifest.model_validate_json(metadata["manifest"])
-            if not manifest.standing.with_mistakes_counted().classes:
-                return Model(manifest)
-            # Format 1 judged its images without groups, so a change can't be compared with those verdicts.
-            arrays.setdefault("scored", np.zeros(len(arrays["predicted"]), bool))
-            classifier = Classifier(*(arrays[name] for name in Classifier.__dataclass_fields__))
-            return Model(manifest, classifier, Verdicts(*(arrays[name] for name in Verdicts._fields)))
-        except (SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise damaged(self.model, REMEDY) from error
-
-    def commit(self, model: Model) -> None:
+    def commit(self, project: Project) -> None:
         """And then delete those of our files that it no longer names."""
-        arrays = vars(model.classifier) | model.verdicts._asdict() if model.classifier and model.verdicts else {}
-        metadata = {"format": str(FORMAT), "manifest": model.manifest.model_dump_json()}
-        write_atomically(self.model, safetensors.numpy.save(arrays, metadata))
-        versions = model.manifest.versions + model.manifest.undone
-        named = {name for version in versions for name in (version.roster, version.backbone)}
-        for kind, suffix in SUFFIXES.items():
-            remove_own(
-                file for file in named_like(self.path / kind, HASH + re.escape(suffix)) if file.stem not in named
-            )
+        arrays = project.out_of_fold._asdict() if project.out_of_fold else {}
+        write_model_file(self.path, ModelFile(project.model, arrays, {"manifest": project.manifest.model_dump_json()}))
+        versions = project.manifest.versions + project.manifest.undone
+        named = {name for version in versions for name in (version.dataset, version.backbone)}
+        for kind, suffixes in (DATASETS, r"\.msgpack"), (BACKBONES, BACKBONE_SUFFIXES):
+            files = named_like(self.path / kind, HASH + suffixes)
+            remove_own(file for file in files if file.name.partition(".")[0] not in named)
         for folder in self.feature_folders():
             if folder.name not in {version.features for version in versions}:
                 remove_own(named_like(folder, FILE_NAME), [folder])
@@ -157,23 +160,25 @@ class ProjectFolder:
     def feature_folders(self) -> list[Path]:
         return [path for path in self.features.glob("*/") if re.fullmatch(f"{HASH}(-whole)?", path.name)]
 
-    def file(self, kind: Kind, name: str) -> Path:
-        return self.path / kind / (Path(name).name + SUFFIXES[kind])
+    def backbone(self, version: Version) -> Path:
+        return backbone_file(self.path, version.backbone)
 
-    def add(self, kind: Kind, content: bytes) -> str:
-        file = self.file(kind, name := hashlib.sha256(content).hexdigest()[:16])
+    def add_dataset(self, dataset: DatasetVersion) -> str:
+        """Writes it, and returns its name."""
+        content = dataset.to_bytes()
+        file = self._dataset_file(name := content_hash(content))
         file.parent.mkdir(exist_ok=True)
         write_atomically(file, content)
         return name
 
-    def roster(self, versions: list[Version]) -> Roster:
+    def dataset(self, versions: list[Version]) -> DatasetVersion:
         """That of the last one."""
         if not versions:
-            return Roster()
-        file = self.file("rosters", versions[-1].roster)
-        if not file.is_file() or hashlib.sha256(content := file.read_bytes()).hexdigest()[:16] != file.stem:
+            return DatasetVersion()
+        file = self._dataset_file(versions[-1].dataset)
+        if not file.is_file() or content_hash(content := file.read_bytes()) != file.stem:
             raise damaged(file, REMEDY)
-        return Roster.from_bytes(content, versions[-1].tuned)
+        return DatasetVersion.from_bytes(content, versions[-1].tuned)
 
-    def _absent(self) -> InputError:
-        return InputError(f"{self.path} is not a project: make one with 'amu teach'")
+    def _dataset_file(self, name: str) -> Path:
+        return self.path / DATASETS / f"{Path(name).name}.msgpack"

@@ -8,20 +8,20 @@ import numpy as np
 from ...memory import InputError, Store
 from ...memory.errors import name_some
 from ...memory.forget import retain
-from .dataset import Roster
-from .features import KeptFeatures
-from .folder import Model, ProjectFolder
+from .dataset import DatasetVersion
+from .features import FeatureCache
+from .folder import Project, ProjectFolder
 from .inputs import speller
 
 
 def images_of(
-    typed: Collection[str], now: Roster, history: Iterable[Roster], store: Store
+    typed: Collection[str], now: DatasetVersion, history: Iterable[DatasetVersion], store: Store
 ) -> tuple[set[str], set[int], list[str]]:
     """The classes' names and images, and notes. What was undone is still in the store, and can be forgotten too."""
     ever: dict[str, set[int]] = defaultdict(set)
     for name, index in store.classes().items():
         ever[name].update(index.train.tolist(), index.test.tolist())
-    for image, entry in (pair for roster in history for pair in roster.entries.items()):
+    for image, entry in (pair for dataset in history for pair in dataset.entries.items()):
         ever[entry.label].add(image)
     names, images, notes = set(map(speller([*ever, *now.classes]), typed)), set(), []
     if unknown := sorted(names - ever.keys()):
@@ -38,12 +38,12 @@ def images_of(
     return names, images, notes
 
 
-def take_off_disk(folder: ProjectFolder, model: Model) -> None:
+def purge_removed(folder: ProjectFolder, project: Project) -> None:
     """All images and features that no version has."""
-    rosters = (folder.roster([version]) for version in model.manifest.versions + model.manifest.undone)
-    wanted = np.fromiter({image for roster in rosters for image in roster.entries}, np.int64)
+    datasets = (folder.dataset([version]) for version in project.manifest.versions + project.manifest.undone)
+    wanted = np.fromiter({image for dataset in datasets for image in dataset.entries}, np.int64)
     for features in folder.feature_folders():
-        KeptFeatures(features).retain(wanted)
+        FeatureCache(features).retain(wanted)
     retain(folder.store, wanted)
-    model.manifest.purging = False
-    folder.commit(model)
+    project.manifest.purging = False
+    folder.commit(project)

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from ...evaluation.metrics import Labels
+from ...evaluation.metrics import Floats, Labels
 from ...memory.near_copies import Positions, Vectors, cluster, join, unit
 from ...memory.records import Ids
-from ..models.discriminant import Floats, class_sums
+from ..models.discriminant import class_sums
 
 # Shots of one object have about this mean cosine, and some pair of them has the second.
 ALIKE_ON_AVERAGE, ALIKE_AT_BEST = 0.35, 0.5

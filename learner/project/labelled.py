@@ -1,25 +1,25 @@
-"""How the images of a teach change the roster."""
+"""How the images of a teach change the dataset."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
 from ...memory.errors import name_some
 from ...memory.findings import Origins
-from .dataset import Entry, Roster
+from .dataset import DatasetVersion, Entry
 
 
 @dataclass(frozen=True)
-class Lesson:
+class LabelledImages:
     """`classes` are those that the source had images to learn from."""
 
-    roster: Roster
+    dataset: DatasetVersion
     classes: set[str]
     notes: list[str]
 
 
-def take_in(roster: Roster, origins: Origins) -> Lesson:
+def add_images(dataset: DatasetVersion, origins: Origins) -> LabelledImages:
     """Every image is learned under the label that it comes with, unless it is, or once was, in a test split."""
-    entries, labels, added, tests = dict(roster.entries), set(), 0, 0
+    entries, labels, added, tests = dict(dataset.entries), set(), 0, 0
     conflicts, still_tests, now_tests, released = [], [], [], []
     relabelled: dict[tuple[str, str], list[str]] = defaultdict(list)
     for image, places in origins.items():
@@ -45,7 +45,7 @@ def take_in(roster: Roster, origins: Origins) -> Lesson:
         elif earlier.held_out and not is_test:
             released.append(item.origin)
 
-    after, of_tests = Roster(entries), f", of which {tests:,} are test images" if tests else ""
+    after, of_tests = DatasetVersion(entries), f", of which {tests:,} are test images" if tests else ""
     notes = [f"New images: {added:,}{of_tests}. Known already: {len(origins) - len(conflicts) - added:,}."]
     for (old, new), names in relabelled.items():
         notes.append(f"Relabelled from {old!r} to {new!r}: {len(names):,}. They are: {name_some(names, len(names))}")
@@ -57,4 +57,4 @@ def take_in(roster: Roster, origins: Origins) -> Lesson:
         "Skipped, as the same image came under two labels": conflicts,
     }
     notes += [f"{remark}: {name_some(names, 20)}" for remark, names in remarks.items() if names]
-    return Lesson(after, labels & set(after.classes), notes)
+    return LabelledImages(after, labels & set(after.classes), notes)

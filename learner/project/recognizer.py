@@ -1,4 +1,4 @@
-"""A project from Python."""
+"""A project from Python. To predict, evaluate and export, a run's folder will do as well."""
 
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -7,16 +7,19 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ...evaluation.class_metrics import Standing
+from ...evaluation.class_metrics import Metrics
 from ...memory import InputError
 from ...memory.decoding import USUAL_TONES, Tones
 from ...memory.errors import name_some
 from ...memory.files import write_atomically
 from ...memory.sources import Item
 from ..inference.predictor import Prediction, Predictor
+from ..inference.saved_model import LEARNED_IDS, MODEL_FILE, ModelFile, SavedModel, read_model_file
 from ..progress import Observer
+from ..runs.folder import RunFolder
+from ..runs.saving import model_folder
 from ..settings import Settings
-from .folder import Model, ProjectFolder, Version
+from .folder import Manifest, Project, ProjectFolder, Version
 from .inputs import Images, Teachable, as_source, items_of, require_clear_classes
 
 if TYPE_CHECKING:
@@ -26,6 +29,10 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 TEACH_SETTINGS = {"backbone", "image_size", "fine_tune", "epochs", "learning_rate", "exemplars", "threshold"}
 TEACH_SETTINGS |= {"augment", "batch_size", "seed", "framing"}
+UNCALIBRATED = (
+    "The run in {} is from release 0.1, so its confidences are not calibrated and no image is flagged as unfamiliar. "
+    "To change that, delete its results.json and repeat its command."
+)
 
 
 class Recognizer:
@@ -43,7 +50,7 @@ class Recognizer:
         """Without `float32`, the backbone computes in bfloat16 where that is native."""
         place = Settings.checked({"device": device, "threads": threads})
         self._folder, self._observer = ProjectFolder(Path(project).absolute()), observer or Observer()
-        self._read: tuple[object, Model] | None = None
+        self._read: tuple[object, ModelFile] | None = None
         self._lock = threading.Lock()
 
         @cache
@@ -54,7 +61,7 @@ class Recognizer:
 
         self._engine = engine
 
-    def teach(self, images: Teachable, *, exclude: Sequence[str] = (), **settings: Any) -> Standing:
+    def teach(self, images: Teachable, *, exclude: Sequence[str] = (), **settings: Any) -> Metrics:
         """`images` is a source, a folder of one class, or images by label. Returns how each class now does.
 
         `exclude` has patterns of files and folders to leave out. `settings` are those in `TEACH_SETTINGS`.
@@ -65,28 +72,28 @@ class Recognizer:
         if not chosen.fine_tune and (chosen.epochs or chosen.learning_rate):
             raise InputError("--epochs and --learning-rate have an effect only with --fine-tune")
         source = as_source(images, self._folder.path, exclude)
-        require_clear_classes(source, self._model().manifest.standing.classes if self._folder.model.exists() else ())
+        require_clear_classes(source, self._manifest().metrics.classes if self._folder.model.exists() else ())
         with self._change(create=True) as change:
             return change.teach(source, chosen)
 
-    def rename(self, old: str, new: str) -> Standing:
+    def rename(self, old: str, new: str) -> Metrics:
         """If the project has a class `new`, the two are merged."""
         with self._change() as change:
             return change.rename(old, new)
 
-    def undo(self) -> Standing:
+    def undo(self) -> Metrics:
         """Take back the last teach or rename."""
         with self._change() as change:
             return change.undo()
 
-    def redo(self) -> Standing:
+    def redo(self) -> Metrics:
         """Take back the last undo, unless another change has followed it."""
         with self._change() as change:
             return change.redo()
 
-    def forget(self, classes: Collection[str] = (), images: Images = ()) -> Standing:
+    def forget(self, classes: Collection[str] = (), images: Images = ()) -> Metrics:
         """For good. An image is given as it was taught, or by the name or the id that the report shows."""
-        manifest = self._model().manifest
+        manifest = self._manifest()
         tones = next((version.tones for version in manifest.undone + manifest.versions[::-1]), USUAL_TONES)
         names = [_name_or_id(item, tones) for item in items_of(images)]
         if not (classes or names):
@@ -94,73 +101,97 @@ class Recognizer:
         with self._change() as change:
             return change.forget([classes] if isinstance(classes, str) else classes, names)
 
-    def status(self) -> Standing:
+    def status(self) -> Metrics:
         """The estimated accuracy on new images, and how each class does."""
-        return self._model().manifest.standing.model_copy(deep=True)
+        return self._manifest().metrics
 
     def history(self) -> list[Version]:
-        return [version.model_copy() for version in self._model().manifest.versions]
+        """The versions that `undo` can go back through. The last is the current one."""
+        return self._manifest().versions
+
+    def classes(self) -> list[str]:
+        """The labels that it can give."""
+        return self._with_model(lambda model, _: list(model.description.classes))
 
     def predict(self, images: Images, top: int = 3) -> list[Prediction]:
-        """`images` is a path, a folder, a PIL image or an array, or several of them."""
+        """`images` is a path, a folder, a PIL image or an array, or several of them. Returns a prediction for each."""
         if top < 1:
             raise InputError("--top must be 1 or more")
-        return self._with_model(self._predictor).predict(items_of(images), top)
+        predictor = self._with_model(lambda model, _: self._predictor(model))
+        with self._engine().computing():
+            return [seen.prediction for seen in predictor.look_at(items_of(images), top)]
 
-    def evaluate(self, images: Teachable, *, exclude: Sequence[str] = ()) -> Standing:
+    def evaluate(self, images: Teachable, *, exclude: Sequence[str] = ()) -> Metrics:
         """On labelled images, given as for `teach`. If they have a test split, on that."""
-        predictor, roster = self._with_model(lambda m: (self._predictor(m), self._folder.roster(m.manifest.versions)))
-        return predictor.evaluate(as_source(images, exclude=exclude), roster)
+        from .scoring import evaluate
+
+        predictor, learned = self._with_model(lambda model, file: (self._predictor(model), self._learned(file)))
+        with self._engine().computing():
+            return evaluate(predictor, as_source(images, exclude=exclude), learned)
 
     def export(self, file: Path | str) -> None:
         """As ONNX, with the resizing, the normalisation and the labels."""
         if Path(file).is_dir() or not Path(file).parent.is_dir() or Path(file).suffix.lower() != ".onnx":
             raise InputError(f"can't export to {file}: name a file that ends in .onnx, in a folder that exists")
+        from ..inference.export import as_onnx
+        from ..models.engine import onnx_graph
 
-        def exported(model: Model) -> bytes:
-            from ..inference.export import as_onnx
-            from ..models.engine import load
+        write_atomically(Path(file), self._with_model(lambda model, _: as_onnx(model, onnx_graph(model.backbone))))
 
-            assert model.classifier
-            version, classes = model.manifest.versions[-1], list(model.manifest.standing.classes)
-            backbone = load(self._folder.file("backbones", version.backbone))
-            return as_onnx(backbone, version.preparation, model.classifier, classes)
+    def _predictor(self, model: SavedModel) -> Predictor:
+        engine = self._engine()
+        return Predictor(model, engine.extractor(model.backbone), engine.threads, engine.exact, self._observer)
 
-        write_atomically(Path(file), self._with_model(exported))
+    def _learned(self, file: ModelFile) -> set[int]:
+        if LEARNED_IDS in file.arrays:
+            return set(file.arrays[LEARNED_IDS].tolist())
+        dataset = self._folder.dataset(Project.from_file(self._folder.path, file).manifest.versions)
+        return {image for image, entry in dataset.entries.items() if not entry.held_out}
 
-    def _predictor(self, model: Model) -> Predictor:
-        assert model.classifier
-        version, classes, engine = model.manifest.versions[-1], list(model.manifest.standing.classes), self._engine()
-        extractor = engine.extractor(self._folder.file("backbones", version.backbone))
-        return Predictor(classes, model.classifier, version.preparation, extractor, engine, self._observer)
-
-    def _with_model(self, use: Callable[[Model], Result]) -> Result:
+    def _with_model(self, use: Callable[[SavedModel, ModelFile], Result]) -> Result:
         """A change may delete the files that a model names while `use` reads them. It then gets the next model."""
         while True:
-            if not (model := self._model()).classifier:
+            if not (file := self._file()).model:
                 raise InputError(f"{self._folder.path} knows no class: teach it some with 'amu teach'")
             try:
-                return use(model)
+                return use(file.model, file)
             except (InputError, FileNotFoundError):
-                if self._model() is model:
+                if self._file() is file:
                     raise
 
-    def _model(self) -> Model:
+    def _manifest(self) -> Manifest:
+        return Project.from_file(self._folder.path, self._file()).manifest
+
+    def _file(self) -> ModelFile:
+        """It is read again only after a project's change or a run's next task."""
+        path = self._folder.path
         with self._lock:
-            stamp = self._folder.stamp()
+            stamp = [_stamp(file) for file in (path / MODEL_FILE, RunFolder(path).results)]
             if not self._read or self._read[0] != stamp:
-                self._read = stamp, self._folder.read()
+                if not ((folder := model_folder(path)) / MODEL_FILE).is_file():
+                    raise InputError(f"{path} is not a project or a run: make one with 'amu teach' or 'amu run'")
+                self._read = stamp, read_model_file(folder)
+                if (model := self._read[1].model) and not model.description.calibrated:
+                    self._observer.notice(UNCALIBRATED.format(path))
             return self._read[1]
 
     @contextmanager
     def _change(self, create: bool = False) -> Iterator["Change"]:
         from .changes import Change
 
-        with self._folder.locked(self._observer.notice, create) as model:
-            yield Change(self._folder, model, self._engine, self._observer)
+        with self._folder.locked(self._observer.notice, create) as project:
+            yield Change(self._folder, project, self._engine, self._observer)
 
 
 def _name_or_id(item: Item, tones: Tones) -> str:
     if isinstance(item.content, str):
         return item.content
     return "an unreadable image" if isinstance(record := item.read(tones), str) else str(record.digest)
+
+
+def _stamp(file: Path) -> tuple[int, ...]:
+    """Differs whenever the file is replaced."""
+    if not file.is_file():
+        return ()
+    status = file.stat()
+    return status.st_ino, status.st_mtime_ns, status.st_size

@@ -12,7 +12,7 @@ from ...memory.index import SPLITS, Split, originals
 from ...memory.records import Ids
 
 
-class Pictures:
+class StoredImages:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._origins = cache(lambda name, split: store.shard(name).origins(name, split))

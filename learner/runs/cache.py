@@ -13,22 +13,22 @@ from ..catalogue import METHODS
 from .folder import RunFolder
 from ..host import release
 from .plan import Plan
-from ..settings import PLACE, SWAP_SETTINGS, without_unrecorded
-
-# These reach training only through the incoming state, or through what the key has in their place.
-NOT_IN_KEY = PLACE - {"device"} | SWAP_SETTINGS | {"recipe", "fine_tune", "threads"}
-NOT_IN_KEY |= {"tasks", "first_task", "class_order", "epochs", "first_epochs", "params", "compare"}
-NOT_IN_FIRST_KEY = {"update", "exemplars", "total_exemplars"}
+from ..settings import Role, with_role, without_unrecorded
+from .folder import RunFolder
+from .plan import Plan
 
 
 def training_key(plan: Plan, task: int, data: str, incoming_state: str) -> str:
     """A hash of all that a task's training depends on."""
-    left_out = NOT_IN_KEY - SWAP_SETTINGS if plan.streams(task) else NOT_IN_KEY
-    settings = plan.settings.model_dump(mode="json", exclude=left_out | (set() if task else NOT_IN_FIRST_KEY))
+    left_out = with_role(Role.INDIRECT)
+    if not plan.streams(task):
+        left_out |= with_role(Role.SWAPS)
+    if not task:
+        left_out |= with_role(Role.OLD_CLASSES)
+    settings = plan.settings.model_dump(mode="json", exclude=left_out)
     parameters = {kind: plan.parts.parameters(kind) for kind in ("method", "backbone", "update") if kind in settings}
-    if not task and (method := METHODS.get(plan.settings.method)):
-        settings["method"] = method.at_first
-        parameters["method"] = parameters["method"] if method.at_first == plan.settings.method else {}
+    if not task and (method := METHODS.get(plan.settings.method)) and method.at_first:
+        settings["method"], parameters["method"] = method.at_first, {}
     code = [plan.code.get(settings[kind].rpartition(":")[0]) for kind in parameters]
     inputs = [data, incoming_state, plan.tasks[: task + 1], plan.settings.epochs_of(task), plan.threads]
     if plan.settings.recipe == "pretrained":
@@ -39,7 +39,7 @@ def training_key(plan: Plan, task: int, data: str, incoming_state: str) -> str:
     return hashlib.sha256(described.encode()).hexdigest()[:32]
 
 
-class SharedWork:
+class TaskCache:
     """What the runs of one driver have computed. Each run may have a thread of its own."""
 
     def __init__(self) -> None:
@@ -55,7 +55,7 @@ class SharedWork:
                 self._trained.setdefault(result.training, (folder, task))
 
     @contextmanager
-    def twin(self, key: str, folder: RunFolder, task: int) -> Iterator[bytes | None]:
+    def checkpoint(self, key: str, folder: RunFolder, task: int) -> Iterator[bytes | None]:
         """A checkpoint with this training. If there is none, the block makes it while runs that want it wait."""
         with self._lock:
             turn = self._turns[key]

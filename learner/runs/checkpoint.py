@@ -1,7 +1,7 @@
-"""A task's outcome as safetensors bytes: weights, class means, the exemplars' ids and the task's record."""
+"""A task's outcome as safetensors bytes: the network, the working memory by id, the method's state and a record."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -13,26 +13,42 @@ from ...evaluation import TaskRecord
 from ...memory.files import safetensors_metadata
 from ...memory.records import Ids
 from ..models.discriminant import Moments
-from .folder import checkpoint_metadata
 from ..models.network import MakeBackbone, Network
+from .folder import MOMENTS, NETWORK, checkpoint_metadata
 
-NETWORK, MOMENTS = "network.", "moments."
+METHOD = "method."
+
+
+@dataclass(frozen=True)
+class History:
+    """What a run has been through, for those who build on it. None of it reaches the state's hash.
+
+    `learned_ids` are all training images so far, and `tones` says how they were decoded. For a stream, `read` has each
+    class's samples drawn so far. Checkpoints of release 0.1 have none of these.
+    """
+
+    learned_ids: Tensor | None = None
+    tones: Tensor | None = None
+    read: Tensor | None = None
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     """`means` and `exemplars` have one entry for each class, in the order taught.
 
-    `features` are those of all exemplars in turn, if other learners are to be fitted on them. A frozen
-    backbone's classifier is made from `moments`.
+    `values` and `features` have a row for each exemplar in turn: what the method keeps with it, and what the learners of
+    --compare are fitted on. `state` is the method's, packed. A frozen backbone's classifier is made from `moments`.
     """
 
     network: Network
     means: Tensor
     exemplars: list[Ids]
     record: TaskRecord
+    values: Tensor | None = None
     features: Tensor | None = None
+    state: dict[str, Tensor] = field(default_factory=dict)
     moments: Moments | None = None
+    history: History = History()
 
     def to_bytes(self) -> bytes:
         tensors = _weights(self.network) | {
@@ -40,25 +56,31 @@ class Checkpoint:
             "exemplar_ids": torch.from_numpy(np.concatenate(self.exemplars)),
             "exemplar_counts": torch.tensor([len(ids) for ids in self.exemplars]),
         }
+        tensors |= {METHOD + name: tensor for name, tensor in self.state.items()}
+        if self.values is not None:
+            tensors["values"] = self.values
         if self.moments:
             tensors |= {MOMENTS + name: torch.from_numpy(array) for name, array in vars(self.moments).items()}
         state = hashlib.sha256(safetensors.torch.save(tensors)).hexdigest()[:32]
-        tensors |= {} if self.features is None else {"features": self.features}
+        unhashed = vars(self.history) | {"features": self.features}
+        tensors |= {name: tensor for name, tensor in unhashed.items() if tensor is not None}
         return safetensors.torch.save(tensors, checkpoint_metadata(self.record.model_copy(update={"state": state})))
 
     @classmethod
     def from_bytes(cls, content: bytes, backbone: MakeBackbone) -> Self:
         tensors = safetensors.torch.load(content)
         exemplars = tensors["exemplar_ids"].split(tensors["exemplar_counts"].tolist())
-        record = TaskRecord.model_validate_json(safetensors_metadata(content)["record"])
         moments = {name: tensor.numpy() for name, tensor in _under(MOMENTS, tensors).items()}
         return cls(
-            _network(tensors, backbone),
-            tensors["means"],
-            [ids.numpy() for ids in exemplars],
-            record,
-            tensors.get("features"),
-            Moments(**moments) if moments else None,
+            network=_network(tensors, backbone),
+            means=tensors["means"],
+            exemplars=[ids.numpy() for ids in exemplars],
+            record=TaskRecord.model_validate_json(safetensors_metadata(content)["record"]),
+            values=tensors.get("values"),
+            features=tensors.get("features"),
+            state=_under(METHOD, tensors),
+            moments=Moments(**moments) if moments else None,
+            history=History(*map(tensors.get, History.__dataclass_fields__)),
         )
 
 

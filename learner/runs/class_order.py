@@ -33,12 +33,7 @@ def divide_into_tasks(classes: Collection[str], settings: Settings) -> list[list
             f"--first-task {first} must leave a class for each later task, and --tasks must be 2 or more: "
             f"the data has {len(classes)} classes, and --tasks is {settings.tasks}"
         )
-    if settings.class_order:
-        order = read_class_order(settings.class_order, classes)
-    else:
-        # NumPy promises that RandomState's stream never changes, and other tools order their classes with it.
-        names = sorted(classes)
-        order = [names[i] for i in np.random.RandomState(settings.seed).permutation(len(names))]
+    order = order_of(classes, settings)
     positions = np.arange(len(order))
     tasks = (
         [positions[:first], *np.array_split(positions[first:], later)]
@@ -48,8 +43,18 @@ def divide_into_tasks(classes: Collection[str], settings: Settings) -> list[list
     return [[order[i] for i in task] for task in tasks]
 
 
-def read_class_order(path: Path, classes: Collection[str]) -> list[str]:
+def order_of(classes: Collection[str], settings: Settings, known: Collection[str] = ()) -> list[str]:
+    """`classes` in the order to teach them. A file of the order may also name the `known` ones, which are left out."""
+    if settings.class_order:
+        return read_class_order(settings.class_order, classes, known)
+    # NumPy promises that RandomState's stream never changes, and other tools order their classes with it.
+    names = sorted(classes)
+    return [names[i] for i in np.random.RandomState(settings.seed).permutation(len(names))]
+
+
+def read_class_order(path: Path, wanted: Collection[str], known: Collection[str] = ()) -> list[str]:
     """Names one to a line, or separated by commas, semicolons or tabs. Letter case matters only if it has to."""
+    classes = {*wanted, *known}
     folded = Counter(name.casefold() for name in classes)
     unambiguous = {name.casefold(): name for name in classes if folded[name.casefold()] == 1}
 
@@ -68,6 +73,6 @@ def read_class_order(path: Path, classes: Collection[str]) -> list[str]:
             order.append(name)
     if repeated := [name for name, count in Counter(order).items() if count > 1]:
         raise InputError(f"{path} names {name_some(repeated)} more than once")
-    if missing := sorted(set(classes) - set(order)):
+    if missing := sorted(set(wanted) - set(order)):
         raise InputError(f"{path} must name every class, and lacks {name_some(missing)}")
-    return order
+    return [name for name in order if name in wanted]

@@ -17,7 +17,7 @@ from ..progress import Observer
 
 
 @dataclass(frozen=True)
-class Stock:
+class ResolvedStore:
     """`notes` are those of an ingest, if there was one. `keep_store`: the folder's own store is the one in use."""
 
     store: Path
@@ -69,17 +69,17 @@ class Data:
         return found
 
     @contextmanager
-    def stocked(self, folder: OutFolder[Any], resuming: bool, observer: Observer) -> Iterator[Stock]:
+    def resolved_store(self, folder: OutFolder[Any], resuming: bool, observer: Observer) -> Iterator[ResolvedStore]:
         """A source is ingested beside the folder's store, and takes its place only if the block succeeds."""
         own = folder.store.resolve()
         try:
             if isinstance(self.location, Path):
-                yield Stock(self.location, self.stored or {}, [], keep_store=self.location == own)
+                yield ResolvedStore(self.location, self.stored or {}, [], keep_store=self.location == own)
             elif resuming and Store.exists(own):
-                yield Stock(own, _classes(own), [], keep_store=True)
+                yield ResolvedStore(own, _classes(own), [], keep_store=True)
             else:
                 notes = self._ingested(self.location, folder.incoming_store, observer).notes
-                yield Stock(own, _classes(folder.incoming_store), notes, keep_store=False)
+                yield ResolvedStore(own, _classes(folder.incoming_store), notes, keep_store=False)
                 move_store(folder.incoming_store, folder.store)
         finally:
             if folder.manifest.exists():

@@ -1,17 +1,24 @@
 """A run's folder."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
 from safetensors import SafetensorError, safe_open
 
 from ...evaluation import Results, TaskRecord
-from ...memory.errors import CannotResume
+from ...memory.errors import CannotResume, InputError
 from ...memory.files import named_like, remove_own, require_format, write_atomically, write_json
+from ..inference.saved_model import BACKBONES, MODEL_FILE, SavedModel, read_model_file
+from ..settings import UNRECORDED, Settings
 from ..out_folder import LOCK, Origin, OutFolder, read_model
 
 CHECKPOINT_FORMAT = 1
+MODEL_LOCK = ".model.lock"
+NETWORK, MOMENTS = "network.", "moments."  # how the names of a checkpoint's arrays begin
 
 
 class Manifest(Origin):
@@ -22,6 +29,12 @@ class Manifest(Origin):
     settings: dict[str, Any]
     tasks: list[list[str]]
     point: str = ""  # in a sweep, which of its points this is
+    files: dict[str, str] = Field(default_factory=dict)  # where the user's own files were
+    parent: str = ""  # the run that it goes on from
+    inherited: int = 0  # how many of its tasks that run learned
+
+    def recorded_settings(self) -> Settings:
+        return Settings.checked(UNRECORDED | self.settings, "in run.json, ")
 
 
 class RunFolder(OutFolder[Manifest]):
@@ -32,6 +45,7 @@ class RunFolder(OutFolder[Manifest]):
         self.results = path / "results.json"
         self.error = path / "error.txt"
         self.checkpoints = path / "checkpoints"
+        self.model_folder = path / "model"
 
     def read_results(self) -> Results | None:
         return read_model(self.results, Results, "if it is this run's, delete it and run again to rebuild it")
@@ -78,13 +92,34 @@ class RunFolder(OutFolder[Manifest]):
         except (SafetensorError, FileNotFoundError, KeyError, ValueError) as error:
             raise CannotResume(f"{path} is missing or damaged: restore it, or give it up") from error
 
+    @contextmanager
+    def checkpoint_arrays(self, task: int) -> Iterator[Any]:
+        """A safetensors reader, which gives NumPy's arrays by name."""
+        self.read_checkpoint(task)  # explains damage
+        with safe_open(self.checkpoint(task), "numpy") as arrays:
+            yield arrays
+
+    def saved_model(self) -> SavedModel | None:
+        """What model/ has, if a run wrote it."""
+        with suppress(InputError, OSError):
+            model = read_model_file(self.model_folder).model
+            return model if model and model.description.checkpoint is not None else None
+        return None
+
     def remove(self) -> None:
         """Remove the run. The folder stays if a user has put files of their own in it."""
         self._clear()
         remove_own([self.error, self.manifest, self.path / LOCK], [self.checkpoints, self.path])
 
+    def _clear(self) -> None:
+        super()._clear()
+        remove_own([self.model_folder / MODEL_LOCK], [self.model_folder / BACKBONES, self.model_folder])
+
     def _outputs(self) -> list[Path]:
-        return [self.results, self.report, *named_like(self.checkpoints, r"task-\d{3,}\.safetensors")]
+        outputs = [self.results, self.report, *named_like(self.checkpoints, r"task-\d{3,}\.safetensors")]
+        if model := self.saved_model():
+            outputs += [*model.backbone_files(), self.model_folder / MODEL_FILE]
+        return outputs
 
 
 def checkpoint_metadata(record: TaskRecord) -> dict[str, str]:

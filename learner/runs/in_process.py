@@ -7,7 +7,7 @@ from ...memory import Memory
 from .evaluator import Evaluator
 from .loop import Assignment, PendingScore, scored_already
 from .plan import Plan
-from .task import Learner
+from .task import TaskLearner
 
 
 class LocalWorkers:
@@ -20,7 +20,7 @@ class LocalWorkers:
         self.memory.close()
 
     def learn(self, assignment: Assignment, advance: Callable[[int], None]) -> bytes:
-        return Learner(assignment, self.memory, Evaluator(assignment.plan, self.memory).check, advance).learn()
+        return TaskLearner(assignment, self.memory, Evaluator(assignment.plan, self.memory).check, advance).learn()
 
     def score(self, plan: Plan, task: int, checkpoint: bytes, scoring_key: str) -> PendingScore:
         return scored_already(Evaluator(plan, self.memory).score(task, checkpoint, scoring_key))

@@ -13,18 +13,18 @@ from ...memory.errors import CannotResume
 from .plan import Plan
 from .preparation import Job
 from ..progress import Observer
-from .cache import SharedWork, training_key
+from .cache import TaskCache, training_key
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """One task. `previous` is the last task's checkpoint, and `twin` another run's with the training `key`."""
+    """One task. `previous` is the last task's checkpoint, and `cached` another run's with the training `key`."""
 
     plan: Plan
     task: int
     previous: bytes | None
     key: str
-    twin: bytes | None
+    cached: bytes | None
 
 
 class PendingScore(Protocol):
@@ -53,8 +53,8 @@ def scored_already(score: Score) -> PendingScore:
     return done
 
 
-def take_stock(job: Job, observer: Observer) -> Results:
-    """The results that the run's folder holds, of which the observer is told."""
+def load_results(job: Job, observer: Observer) -> Results:
+    """The results that the run's folder holds, of which the observer is told. A parent's are copied in first."""
     results = job.folder.read_results() or Results(
         data=job.data,
         settings=job.plan.settings.model_dump(mode="json"),
@@ -62,16 +62,24 @@ def take_stock(job: Job, observer: Observer) -> Results:
         scored_on="validation" if job.plan.settings.validation else "test",
         notes=job.manifest.notes,
     )
+    if job.parent and not results.tasks:
+        last = job.plan.inherited - 1
+        job.folder.write_checkpoint(last, job.parent.folder.read_checkpoint(last)[0])
+        results.tasks = list(job.parent.results)
+        job.folder.write_results(results)
     observer.starting(job.plan, _learned(job, results), results.notes)
     for task, result in enumerate(results.tasks):
         observer.scored(task, result)
     return results
 
 
-def learn_tasks(job: Job, results: Results, workers: Workers, observer: Observer, shared: SharedWork) -> None:
+def learn_tasks(job: Job, results: Results, workers: Workers, observer: Observer, cache: TaskCache) -> None:
     """Learn and score whatever `results` doesn't hold yet, and add it."""
     plan, folder, key, learned = job.plan, job.folder, job.manifest.scoring_key, _learned(job, results)
     ledger_task = workers.memory.open_run(plan.run, plan.rules, key, folder.path.resolve().name, job.fingerprint)
+    if ledger_task is None and job.parent and learned == plan.inherited:
+        ledger_task = learned - 1
+        workers.memory.inherit(plan.run, ledger_task, job.exemplars)
     if (-1 if ledger_task is None else ledger_task) not in (learned - 1, learned):
         raise CannotResume(
             f"the checkpoints in {folder.path} don't match the ledger in {job.store}: restore both, or give them up"
@@ -81,7 +89,7 @@ def learn_tasks(job: Job, results: Results, workers: Workers, observer: Observer
     def collect(wait: bool = False) -> None:
         while scoring and (wait or scoring[0][1].done()):
             record, future = scoring[0]  # it stays until it has succeeded, so that no later one takes its place
-            score = shared.scores[record.training, record.state, plan.settings.compare] = future.result()
+            score = cache.scores[record.training, record.state, plan.settings.compare] = future.result()
             scoring.popleft()
             results.tasks.append(TaskResult.combine(record, score))
             folder.write_results(results)
@@ -97,10 +105,11 @@ def learn_tasks(job: Job, results: Results, workers: Workers, observer: Observer
             previous, before = folder.read_checkpoint(task - 1) if task else (None, None)
             training = training_key(plan, task, job.fingerprint, before.state if before else "")
             # A stream's draws are part of its training, and each run must make its own.
-            with nullcontext() if plan.streams(task) else shared.twin(training, folder, task) as twin:
-                folder.write_checkpoint(task, workers.learn(Assignment(plan, task, previous, training, twin), advance))
+            with nullcontext() if plan.streams(task) else cache.checkpoint(training, folder, task) as cached:
+                assignment = Assignment(plan, task, previous, training, cached)
+                folder.write_checkpoint(task, workers.learn(assignment, advance))
         checkpoint, record = folder.read_checkpoint(task)
-        known = shared.scores.get((record.training, record.state, plan.settings.compare))
+        known = cache.scores.get((record.training, record.state, plan.settings.compare))
         scoring.append((record, scored_already(known) if known else workers.score(plan, task, checkpoint, key)))
         collect()
     collect(wait=True)

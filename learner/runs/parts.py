@@ -6,8 +6,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ...memory import InputError
-from ..catalogue import BUILT_IN, WITH_PARAMETERS
-from .plugins import explain_failure, is_plug_in, load_plug_in, parameters_for
+from ..catalogue import BUILT_IN, METHODS
+from .plugins import explain_failure, load_plug_in, parameters_for
+from ..catalogue import is_plug_in
 from ..settings import Settings
 
 if TYPE_CHECKING:
@@ -27,6 +28,15 @@ class Parts:
     def objective(self) -> "Objective":
         return self._bound("method")()
 
+    def own_update(self) -> str:
+        """The default policy of a user's method. A subclass of a built-in method inherits that method's."""
+        built_in = {f"amu.learner.{method.objective}": method.update for method in METHODS.values()}
+        found = self.find("method")
+        for each in getattr(found, "__mro__", [found]):
+            if update := vars(each).get("update") or built_in.get(f"{each.__module__}:{getattr(each, '__name__', '')}"):
+                return update
+        return "none"
+
     def update(self) -> "Update":
         return self._bound("update")()
 
@@ -40,10 +50,10 @@ class Parts:
         name, size = self._settings.backbone, self._settings.image_size
         assert name and size
         if self._settings.recipe == "pretrained":
-            from ..models.extractor import Fixed
+            from ..models.frozen_backbone import FrozenBackbone
             from ..models.pretrained import Pretrained
 
-            return Fixed(name, size) if self._settings.frozen else Pretrained.named(name, size)
+            return FrozenBackbone(name, size) if self._settings.frozen else Pretrained.named(name, size)
         if name in BUILT_IN["backbone"]:
             return self._bound("backbone")()
         return Adapted(self._bound("backbone")() if is_plug_in(name) else from_timm(name, size), size)
@@ -51,7 +61,7 @@ class Parts:
     def parameters(self, kind: str) -> dict[str, Any]:
         """The values of one part's parameters."""
         name = getattr(self._settings, kind)
-        has_any = is_plug_in(name) or name in WITH_PARAMETERS
+        has_any = is_plug_in(name) or name == "stream" or (name in METHODS and METHODS[name].parameters)
         return parameters_for(self.find(kind), self._settings.params) if has_any else {}
 
     def find(self, kind: str) -> Any:
@@ -82,6 +92,8 @@ class Parts:
             raise InputError(f"--update {name} can't extend the stream: give --update stream, with its parameters")
         if not isinstance(made, base := {"method": Objective, "update": Update}.get(kind, object)):
             raise InputError(f"--{kind} {name} must be a subclass of {base.__module__}.{base.__name__}")
+        if isinstance(made, Objective) and made.head not in ("normalised", "linear"):
+            raise InputError(f"the `head` of {name} must be 'normalised' or 'linear'")
 
     def _bound(self, kind: str) -> Callable[..., Any]:
         return partial(self.find(kind), **self.parameters(kind))

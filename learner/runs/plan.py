@@ -10,24 +10,24 @@ from typing import Any
 from ...memory import ClassIndex, InputError, Rules
 from ...memory.decoding import Framing
 from ...memory.errors import name_some
-from ..catalogue import BUILT_IN, IMAGE_SIZES, METHODS, PRETRAINED_SIZE
+from ..catalogue import BUILT_IN, BACKBONES, METHODS, PRETRAINED_SIZE
 from .parts import Parts
-from .plugins import is_plug_in, literal, read_plug_in, weights_digest
+from ..catalogue import is_plug_in
+from .plugins import plug_in_file, literal, read_plug_in
+from ..inference.backbone_file import weights_digest
 from ..recipes import RECIPES
-from ..settings import Settings
+from ..settings import REVISION, Settings
 
 MOST_DEFAULT_THREADS = 16  # a batch of small images has no work for more
 SMALLEST_DEFAULT_SIZE = 32
-# Raised when the same settings come to train in another way. A run or a sweep keeps the one that it began with.
-# 2: images are whole by default, and weight decay reaches linear layers.
-REVISION = 2
 
 
 @dataclass(frozen=True)
 class Plan:
     """All that a learner is told. `threads` is the setting, unless this machine has fewer cores.
 
-    `code` has the text of the user's own files by name, and the digest of a backbone's folder.
+    `code` has the text of the user's own files by name, and the digest of a backbone's folder. `files` has where those
+    files are. The first `inherited` tasks were learned by another run, from which this one goes on.
     """
 
     settings: Settings
@@ -38,6 +38,8 @@ class Plan:
     unscored: list[str] = field(default_factory=list)
     code: dict[str, str] = field(default_factory=dict)
     revision: int = REVISION
+    files: dict[str, str] = field(default_factory=dict)
+    inherited: int = 0
 
     @property
     def classes(self) -> list[str]:
@@ -45,6 +47,10 @@ class Plan:
 
     def classes_after(self, task: int) -> list[str]:
         return [name for names in self.tasks[: task + 1] for name in names]
+
+    def sizes_after(self, task: int) -> dict[str, int]:
+        """The number of training images of each class so far, in the order taught."""
+        return {name: self.sizes[name] for name in self.classes_after(task)}
 
     def exemplars_after(self, task: int) -> int:
         """How many of each class the working memory may hold."""
@@ -79,10 +85,6 @@ class Plan:
     def framing(self) -> Framing:
         assert self.settings.framing
         return self.settings.framing
-
-    @property
-    def flip_average(self) -> bool:
-        return bool(self.settings.flip_average) and self.settings.augment == "crop-flip"
 
     @property
     def rules(self) -> Rules:
@@ -138,7 +140,9 @@ def make_plan(
     )
     # A cluster may yet grow a larger node, and fewer threads would give other numbers.
     threads = threads if settings.address else min(threads, cores)
-    return Plan(settings, tasks, threads, run, sizes, unscored, code, revision)
+    plug_ins = (name for name in (getattr(given, kind) or "" for kind in BUILT_IN) if is_plug_in(name))
+    files = {path.name: str(path.absolute()) for path in map(plug_in_file, plug_ins)}
+    return Plan(settings, tasks, threads, run, sizes, unscored, code, revision, files)
 
 
 def _with_method(settings: Settings, code: dict[str, str]) -> Settings:
@@ -154,7 +158,7 @@ def _with_method(settings: Settings, code: dict[str, str]) -> Settings:
     elif settings.frozen:  # nothing is forgotten, so there is nothing to repair
         changes["update"] = "none"
     elif settings.update == "own":
-        own = getattr(method or Parts(settings.model_copy(update=changes), code).find("method"), "update", "none")
+        own = method.update if method else Parts(settings.model_copy(update=changes), code).own_update()
         if own not in BUILT_IN["update"]:
             raise InputError(f"the `update` of {settings.method} must be one of {name_some(BUILT_IN['update'])}")
         changes["update"] = own
@@ -165,8 +169,8 @@ def _image_sizes(recipe: str, backbone: str) -> tuple[int, int]:
     """The range that the data's own size is kept within, by default."""
     if recipe == "pretrained":
         return PRETRAINED_SIZE, PRETRAINED_SIZE
-    if backbone in IMAGE_SIZES or is_plug_in(backbone):
-        return IMAGE_SIZES.get(backbone, (16, 224))
+    if backbone in BACKBONES or is_plug_in(backbone):
+        return BACKBONES.get(backbone, (16, 224))
     from ..models.other_backbones import timm_image_size
 
     return SMALLEST_DEFAULT_SIZE, timm_image_size(backbone)

@@ -23,14 +23,14 @@ from .imports import own_modules
 IMPORTS = "\n# Digest of the modules that it imports: "
 
 
-def is_plug_in(name: str) -> bool:
-    return ".py:" in name
+def plug_in_file(name: str) -> Path:
+    """The file of a part that is given as FILE.py:NAME."""
+    return Path(name.rpartition(":")[0]).expanduser()
 
 
 def read_plug_in(name: str, code: dict[str, str]) -> str:
     """Add the file's text to `code`. Returns the part's name without the folder, which may differ between attempts."""
-    file, _, part = name.rpartition(":")
-    path = Path(file).expanduser()
+    path, part = plug_in_file(name), name.rpartition(":")[2]
     text = read_text(path)
     # Workers would not have it.
     for module in re.findall(r"^\s*(?:from|import) +(\w+)", text, re.MULTILINE):
@@ -54,18 +54,6 @@ def load_plug_in(name: str, code: Mapping[str, str]) -> Any:
         defined = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
         raise InputError(f"{file} has no class or function {part!r}; it defines {name_some(defined) or 'none'}")
     return found
-
-
-def weights_digest(folder: str) -> str:
-    """Of a backbone's folder. Empty without weights, which loading will explain."""
-    file = Path(folder, "model.safetensors")
-    return _file_digest(file, file.stat().st_ctime_ns) if file.is_file() else ""
-
-
-@cache
-def _file_digest(path: Path, changed: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def digests(code: Mapping[str, str]) -> dict[str, str]:

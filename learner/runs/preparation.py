@@ -2,17 +2,20 @@
 
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...memory import InputError
 from ...memory.errors import name_some
+from ...memory.records import Ids
 from ...memory.index import fingerprint
 from ..catalogue import BUILT_IN
 from .class_order import divide_into_tasks
 from .data import Data
 from .folder import Manifest, RunFolder
-from .plan import REVISION, Plan, make_plan
+from ..settings import REVISION
+from .parent import Parent
+from .plan import Plan, make_plan
 from .plugins import IMPORTS, changed_files, digests
 from ..progress import Observer
 from ..settings import PLACE, UNRECORDED, Settings, flag
@@ -20,7 +23,7 @@ from ..settings import PLACE, UNRECORDED, Settings, flag
 
 @dataclass(frozen=True)
 class Job:
-    """A run that is ready to go, as its driver sees it."""
+    """A run that is ready to go, as its driver sees it. With a `parent`, it starts from that run's `exemplars`."""
 
     data: str
     store: Path
@@ -28,33 +31,54 @@ class Job:
     folder: RunFolder
     manifest: Manifest
     plan: Plan
+    parent: Parent | None = None
+    exemplars: dict[str, Ids] = field(default_factory=dict)
 
 
-def prepare(data: Data, folder: RunFolder, settings: Settings, cores: int, fresh: bool, observer: Observer) -> Job:
+def prepare(
+    data: Data,
+    folder: RunFolder,
+    settings: Settings,
+    cores: int,
+    fresh: bool,
+    observer: Observer,
+    start_from: Path | None = None,
+) -> Job:
     """Nothing of an earlier run is touched until the new one is known to be sound. The folder must be locked."""
     folder.require_own_files()
-    settings = settings.for_classes(len(data.fingerprints))
-    tasks = divide_into_tasks(data.fingerprints, settings)
     manifest = None if fresh else folder.read_manifest()
+    if parent := Parent.find(start_from, folder, manifest):
+        settings, tasks = parent.continued(settings, data.fingerprints)
+    else:
+        settings = settings.for_classes(len(data.fingerprints))
+        tasks = divide_into_tasks(data.fingerprints, settings)
     if manifest:
         folder.require_same(data.difference(manifest, folder.store))
         settings = settings.model_copy(update={"threads": settings.threads or manifest.settings["threads"]})
 
-    with data.stocked(folder, bool(manifest), observer) as stock:
-        run, revision = (manifest.run, manifest.revision) if manifest else (secrets.token_hex(16), REVISION)
-        plan = make_plan(run, settings, tasks, stock.classes, cores, revision)
+    with data.resolved_store(folder, bool(manifest), observer) as resolved:
+        earlier, run = manifest or (parent and parent.manifest), manifest.run if manifest else secrets.token_hex(16)
+        plan = make_plan(run, settings, tasks, resolved.classes, cores, earlier.revision if earlier else REVISION)
+        exemplars = {}
+        if parent:
+            plan = replace(plan, inherited=len(parent.tasks))
+            parent.require_same_model(plan)
+            exemplars = parent.exemplars(plan, resolved.classes)
         require_sound([plan], settings.params)
         if manifest:
             folder.require_same(
                 _settings_difference(manifest, settings, plan) or _code_difference(manifest.code, plan.code)
             )
         else:
-            manifest = new_manifest(data, plan, stock.notes)
-            folder.start(manifest, stock.keep_store)
-    return Job(data.name, stock.store, fingerprint(stock.classes, plan.classes), folder, manifest, plan)
+            manifest = new_manifest(data, plan, resolved.notes, parent)
+            folder.start(manifest, resolved.keep_store)
+    expected = fingerprint(resolved.classes, plan.classes)
+    return Job(data.name, resolved.store, expected, folder, manifest, plan, parent, exemplars)
 
 
-def new_manifest(data: Data, plan: Plan, notes: list[str]) -> Manifest:
+def new_manifest(data: Data, plan: Plan, notes: list[str], parent: Parent | None = None) -> Manifest:
+    if parent:
+        notes = [*notes, f"Up to task {plan.inherited}, the figures are those of {parent.folder.path.resolve().name}."]
     if plan.unscored:
         notes = [*notes, f"Not in the accuracies, for lack of images to score on: class {name_some(plan.unscored)}"]
     if len(plan.tasks[0]) == 1:
@@ -72,6 +96,9 @@ def new_manifest(data: Data, plan: Plan, notes: list[str]) -> Manifest:
         code=digests(plan.code),
         revision=plan.revision,
         notes=notes,
+        files=plan.files,
+        parent=parent.run if parent else "",
+        inherited=plan.inherited,
     )
 
 

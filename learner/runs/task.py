@@ -1,8 +1,8 @@
-"""One task of Adaptive Memory Update."""
+"""One task of a run: Algorithm 1, between the last checkpoint and the next."""
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,162 +13,214 @@ from ...evaluation.metrics import Labels
 from ...memory import Memory, TaskMemory
 from ...memory.decoding import Pixels
 from ...memory.errors import CannotResume
-from .checkpoint import Checkpoint, snapshot
-from ..models.discriminant import Moments
-from ..training.exemplars import ByClass, Images, herd, stack
-from ..models.hardware import Hardware
 from ..host import release
-from .loop import Assignment
-from ..models.network import Frozen, Network, class_mean
+from ..models.hardware import Hardware
+from ..models.inference_model import InferenceModel, class_mean
+from ..models.network import Network
 from ..randomness import derive_seed, seeded
+from ..training.algorithm import Outcome, incremental_train
+from ..training.exemplar_values import with_values
+from ..training.exemplars import ByClass, Images, herd, join_values, stack
+from ..training.fitting import fit_classifier
+from ..training.loop import Trainer, Training
 from ..training.rounds import Rounds, streamed_rounds
 from ..training.stream import Stream
 from ..training.swapping import Swapper
-from ..training.loop import Training, fit_classifier, train
-from ..updates import Review, StreamUpdate, Update
+from ..updates import StreamUpdate, Update
+from .checkpoint import Checkpoint, History, snapshot
+from .loop import Assignment
 
 Check = Callable[[bytes, Pixels, Labels], RecallCheck]
 
 
-@dataclass(frozen=True)
-class Outcome:
-    model: Frozen
-    exemplars: ByClass
-    moments: Moments | None
-    record: TaskRecord
+class TaskLearner:
+    """Lives for one task. Each starts from the last checkpoint, so a resumed run is an ordinary one.
 
+    It is the algorithm's `Learner`, and keeps out of the algorithm all that a run adds: cached training, frozen
+    backbones, the stream, and the record.
+    """
 
-class Learner:
-    """Lives for one task. Each starts from the last checkpoint, so a resumed run is an ordinary one."""
+    # Set as the task goes on.
+    _network: Network
+    _policy: Update
+    _exemplars: ByClass
+    _stream: Stream
+    _training: Training
+    _model: InferenceModel
 
     def __init__(self, assignment: Assignment, memory: Memory, check: Check, advance: Callable[[int], None]) -> None:
-        """`advance` hears of each batch's size."""
+        """`check` makes the recall check on a snapshot. `advance` hears of each batch's size."""
         self._plan = plan = assignment.plan
         self._task, self._key, self._check, self._advance = assignment.task, assignment.key, check, advance
         self._memory = TaskMemory(memory, plan.run, assignment.task)
         self._hardware = Hardware.claim(plan.settings.device, plan.threads)
+        self._swapper = Swapper(plan.settings, plan.sizes_after(self._task - 1), plan.parts.strategy(), self._memory)
         # Where neither the backbone nor the exemplars can change, nothing needs the old images' pixels.
         self._means_last = plan.settings.frozen and plan.settings.total_exemplars is None and not plan.compared
-        self._previous, self._twin = (
+        self._previous, self._cached = (
             Checkpoint.from_bytes(content, plan.parts.backbone) if content else None
-            for content in (assignment.previous, assignment.twin)
+            for content in (assignment.previous, assignment.cached)
         )
 
     def learn(self) -> bytes:
         """The task's checkpoint."""
-        plan, memory = self._plan, self._memory
+        plan, task, memory = self._plan, self._task, self._memory
         memory.begin()
-        start = self._twin or self._previous
-        network = (
-            start.network if start else Network(plan.parts.backbone, derive_seed(plan.settings.seed, 0, "backbone"))
-        )
-        new = {
-            name: Images.decode(memory.read_class(name), plan.image_size, plan.framing)
-            for name in plan.tasks[self._task]
-        }
+        with seeded(self._seed("values")):
+            objective = plan.parts.objective()
+        start = self._cached or self._previous
+        self._network = start.network if start else Network(plan.parts.backbone, self._seed("backbone"), objective.head)
+        new = {name: Images.decode(memory.read_class(name), plan.image_size, plan.framing) for name in plan.tasks[task]}
+        self._exemplars, count = self._restore(), plan.exemplars_after(task)
 
-        with seeded(derive_seed(plan.settings.seed, self._task, "policy")):
-            outcome = self._incremental_train(network, new, self._restore())
+        with seeded(self._seed("policy")):
+            self._policy = plan.parts.update()
+            outcome = incremental_train(
+                self,
+                self._policy,
+                new,
+                self._exemplars,
+                task=task,
+                count=count,
+                threshold=plan.settings.threshold,
+                seed=self._seed("split"),
+            )
+        exemplars = outcome.exemplars
+        if self._stream.drawn:
+            exemplars = exemplars | {name: images[:count] for name, images in self._stream.exemplars.items()}
+        if not plan.settings.frozen:
+            with seeded(self._seed("values")):
+                exemplars = with_values(exemplars, objective, self._model)
 
-        memory.keep({name: images.ids for name, images in outcome.exemplars.items()})
-        means = self._means(outcome.model, outcome.exemplars, new)
-        ids = [images.ids for images in outcome.exemplars.values()]
-        features = None
-        if plan.compared:
-            pixels, _ = stack(outcome.exemplars, outcome.exemplars)
-            features = outcome.model.features(pixels, plan.flip_average).cpu()
-        return Checkpoint(network, means, ids, outcome.record, features, outcome.moments).to_bytes()
+        memory.keep({name: images.ids for name, images in exemplars.items()})
+        return self._checkpoint(new, exemplars, outcome).to_bytes()
 
-    def _incremental_train(self, network: Network, new: ByClass, exemplars: ByClass) -> Outcome:
-        """The paper's Algorithm 1. Trains `network` in place."""
-        plan, task, policy = self._plan, self._task, self._plan.parts.update()
-        count = plan.exemplars_after(task)
+    def train(self, new: ByClass, replayed: ByClass) -> None:
+        plan, network, previous = self._plan, self._network, self._previous
+        self._stream = self._stream_of({name: replayed.get(name, kept[:0]) for name, kept in self._exemplars.items()})
+        if cached := self._cached:
+            record = cached.record
+            self._advance(record.train_images)
+            self._training = Training(
+                record.train_images, record.train_seconds, record.train_loss, cached.state, cached.moments
+            )
+        elif plan.settings.frozen:
+            earlier = previous.moments if previous else None
+            self._training = fit_classifier(network, new, earlier, self._hardware, self._advance)
+        else:
+            budget = plan.exemplars_after(self._task - 1) if self._task else 0
+            trainer = Trainer(
+                plan.settings, self._task, plan.parts.objective, self._hardware, self._advance, budget, plan.revision
+            )
+            self._training = trainer.train(network, new, self._stream, previous.state if previous else {})
+        self._model = InferenceModel(network, self._hardware)
 
-        replayed, held_out = policy.split(exemplars, derive_seed(plan.settings.seed, task, "split"))
+    def check(self, held_out: ByClass) -> RecallCheck:
+        torch.cuda.empty_cache()  # the check is another process's, on the same GPU
+        return self._check(snapshot(self._network), *stack(held_out, self._exemplars))
 
-        stream = self._stream(policy, {name: replayed.get(name, kept[:0]) for name, kept in exemplars.items()})
-        training = self._train(network, new, stream)
-        model = Frozen(network, self._hardware)
+    def swap(self, forgotten: list[str], count: int, held_out: ByClass, check: RecallCheck) -> ByClass:
+        return self._swapper.swap(self._model, forgotten, count, held_out, check)
 
-        check = RecallCheck()
-        if any(held_out.values()):
-            torch.cuda.empty_cache()  # the check is another process's, on the same GPU
-            check = self._check(snapshot(network), *stack(held_out, exemplars))
-        forgotten = policy.choose(Review(task, list(exemplars), check, plan.settings.threshold))
-        swap = Swapper(plan, self._memory, model).swap(forgotten, count, held_out, check)
+    def herd(self, name: str, images: Images, count: int) -> Images:
+        """Herding's choices don't depend on how many follow, so a cached checkpoint with enough has made these."""
+        if self._cached:
+            ids = self._cached.exemplars[self._plan.classes.index(name)]
+            if len(ids) >= min(count, len(images)):
+                return images[np.searchsorted(images.ids, ids[:count])]
+        return images[herd(self._model.features(images.pixels), count)]
 
-        kept = {name: images[:count] for name, images in (stream.exemplars if stream.drawn else exemplars).items()}
-        herded = {name: self._herd(model, name, images, count) for name, images in new.items()}
-
-        return Outcome(
-            model,
-            kept | swap.exemplars | herded,
-            training.moments,
-            TaskRecord(
-                new_classes=list(new),
-                check_recall=check.recall,
-                unchecked=[name for name in held_out if name not in check.recall],
-                swapped=[*stream.drawn, *swap.exemplars],
-                denied=stream.rounds.denied + swap.denied,
-                samples_read=stream.drawn.total() + swap.samples_read,
-                train_images=training.images,
-                train_seconds=training.seconds,
-                wait_seconds=stream.waited,
-                train_loss=training.loss,
-                device=self._hardware.device.type,
-                precision=str(self._hardware.dtype).removeprefix("torch."),
-                threads=plan.threads,
-                version=release(),
-                training=self._key,
-                shared=self._twin is not None,
-            ),
-        )
+    def _seed(self, purpose: str) -> int:
+        return derive_seed(self._plan.settings.seed, self._task, purpose)
 
     def _restore(self) -> ByClass:
-        exemplars = {
-            name: Images.unseen(kept)
-            if self._means_last
-            else Images.decode(kept, self._plan.image_size, self._plan.framing)
-            for name, kept in self._memory.restore().items()
-        }
-        expected = self._previous.exemplars if self._previous else []
-        if [kept.ids.tolist() for kept in exemplars.values()] != [ids.tolist() for ids in expected]:
-            raise CannotResume("the last checkpoint's exemplars are not those in the ledger: give them up")
+        """The working memory that the last task ended with."""
+        plan, previous, stored = self._plan, self._previous, self._memory.restore()
+        if not previous:
+            return {}
+        # A run that goes on from another takes over those exemplars that its own store has.
+        takes_over = self._task == plan.inherited
+        exemplars, start = {}, 0
+        for name, ids in zip(plan.classes, previous.exemplars, strict=False):
+            rows = np.flatnonzero(np.isin(ids, stored[name].ids)) if takes_over else np.arange(len(ids))
+            if name not in stored or not np.array_equal(ids[rows], stored[name].ids):
+                raise CannotResume("the last checkpoint's exemplars are not those in the ledger: give them up")
+            samples = stored[name]
+            images = Images.unseen(samples) if self._means_last else Images.decode(samples, plan.image_size, plan.framing)
+            if previous.values is not None:
+                images = replace(images, values=previous.values.numpy()[start + rows])
+            exemplars[name], start = images, start + len(ids)
         return exemplars
 
-    def _stream(self, policy: Update, replayed: ByClass) -> Stream:
+    def _stream_of(self, replayed: ByClass) -> Stream:
         plan, task = self._plan, self._task
-        rounds, read = Rounds(plan.settings.epochs_of(task)), Counter[str]()
-        if plan.streams(task):
-            assert isinstance(policy, StreamUpdate)
+        if not plan.streams(task):
+            return Stream(replayed, Rounds(plan.settings.epochs_of(task)))
+        assert isinstance(self._policy, StreamUpdate) and self._previous
+        if (counts := self._previous.history.read) is None:
             read = self._memory.read_before()
-            held = {name: len(images) for name, images in replayed.items()}
-            rounds = streamed_rounds(plan, task, held, read, policy.new_weight)
+        else:
+            read = Counter(dict(zip(replayed, counts.tolist(), strict=True)))
+        held = {name: len(images) for name, images in replayed.items()}
+        rounds = streamed_rounds(plan.settings, task, plan.sizes_after(task), held, read, self._policy.new_weight)
         return Stream(replayed, rounds, self._memory, read, plan.framing)
 
-    def _train(self, network: Network, new: ByClass, stream: Stream) -> Training:
-        if self._twin:
-            record = self._twin.record
-            self._advance(record.train_images)
-            return Training(record.train_images, record.train_seconds, record.train_loss, self._twin.moments)
-        if self._plan.settings.frozen:
-            earlier = self._previous.moments if self._previous else None
-            return fit_classifier(network, new, earlier, self._hardware, self._advance)
-        return train(network, new, stream, self._task, self._plan, self._hardware, self._advance)
+    def _checkpoint(self, new: ByClass, exemplars: ByClass, outcome: Outcome) -> Checkpoint:
+        values, features = join_values([images.values for images in exemplars.values()]), None
+        if self._plan.compared:
+            pixels, _ = stack(exemplars, exemplars)
+            features = self._model.features(pixels, self._plan.settings.averages_flips).cpu()
+        return Checkpoint(
+            network=self._network,
+            means=self._means(exemplars, new),
+            exemplars=[images.ids for images in exemplars.values()],
+            record=self._record(outcome),
+            values=torch.from_numpy(values) if values.size else None,
+            features=features,
+            state=self._training.state,
+            moments=self._training.moments,
+            history=self._history(new),
+        )
 
-    def _herd(self, model: Frozen, name: str, images: Images, count: int) -> Images:
-        """Herding's choices don't depend on how many follow, so a twin that made enough has made these."""
-        if self._twin and len(ids := self._twin.exemplars[self._plan.classes.index(name)]) >= min(count, len(images)):
-            return images[np.searchsorted(images.ids, ids[:count])]
-        return images[herd(model.features(images.pixels), count)]
-
-    def _means(self, model: Frozen, exemplars: ByClass, new: ByClass) -> Tensor:
+    def _means(self, exemplars: ByClass, new: ByClass) -> Tensor:
         """A class without exemplars keeps the mean that it last had."""
         kept = [images.ids for images in exemplars.values()]
-        if self._twin and all(map(len, kept)) and all(map(np.array_equal, self._twin.exemplars, kept)):
-            return self._twin.means
+        if self._cached and all(map(len, kept)) and all(map(np.array_equal, self._cached.exemplars, kept)):
+            return self._cached.means
         means = dict(zip(exemplars, self._previous.means if self._previous else [], strict=False))
         anew = {n: images or new[n] for n, images in exemplars.items() if n in new or (images and not self._means_last)}
-        features = model.features_of_each((images.pixels for images in anew.values()), self._plan.flip_average)
+        pixels = (images.pixels for images in anew.values())
+        features = self._model.features_of_each(pixels, self._plan.settings.averages_flips)
         means |= {name: class_mean(part) for name, part in zip(anew, features, strict=True)}
         return torch.stack([means[name].cpu() for name in exemplars])
+
+    def _history(self, new: ByClass) -> History:
+        learned = [torch.from_numpy(images.ids) for images in new.values()]
+        if self._previous and (earlier := self._previous.history.learned_ids) is not None:
+            learned.insert(0, earlier)
+        read = None
+        if self._plan.streams(self._task):
+            totals = self._stream.read_in_all()
+            read = torch.tensor([totals[name] for name in self._plan.classes_after(self._task)])
+        return History(torch.cat(learned), torch.tensor(self._memory.memory.tones()), read)
+
+    def _record(self, outcome: Outcome) -> TaskRecord:
+        stream, training, recall = self._stream, self._training, outcome.check.recall
+        return TaskRecord(
+            new_classes=self._plan.tasks[self._task],
+            check_recall=recall,
+            unchecked=[name for name in outcome.checked if name not in recall],
+            swapped=[*stream.drawn, *outcome.swapped],
+            denied=stream.rounds.denied + self._swapper.denied,
+            samples_read=stream.drawn.total() + self._swapper.samples_read,
+            train_images=training.images,
+            train_seconds=training.seconds,
+            wait_seconds=stream.waited,
+            train_loss=training.loss,
+            device=self._hardware.device.type,
+            precision=str(self._hardware.dtype).removeprefix("torch."),
+            threads=self._plan.threads,
+            version=release(),
+            training=self._key,
+            shared=self._cached is not None,
+        )

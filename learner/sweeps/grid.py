@@ -9,8 +9,7 @@ from typing import Any
 
 from ...memory import InputError
 from ...memory.files import read_text
-from ..catalogue import BUILT_IN
-from ..runs.plugins import is_plug_in
+from ..catalogue import BUILT_IN, is_plug_in
 from ..settings import PLACE, Settings, field_name, flag
 
 Grid = dict[str, list[Any]]

@@ -14,10 +14,10 @@ from ..catalogue import BUILT_IN
 from ..progress import Observer
 from ..runs.class_order import divide_into_tasks
 from ..runs.data import Data
-from ..runs.plan import REVISION, Plan, make_plan
+from ..runs.plan import Plan, make_plan
 from ..runs.plugins import add_file, literal
 from ..runs.preparation import Job, new_manifest, require_sound
-from ..settings import PLACE, SWAP_SETTINGS, Settings
+from ..settings import PLACE, REVISION, Role, Settings, with_role
 from .folder import Entry, SweepFolder, SweepManifest, identity
 from .grid import PARAMS, flatten
 
@@ -67,9 +67,9 @@ def prepare_sweep(
     threads = earlier.threads if earlier else points[0].threads or default_threads
     points = [settings.model_copy(update={"threads": settings.threads or threads}) for settings in points]
 
-    with data.stocked(folder, bool(earlier), observer) as stock:
+    with data.resolved_store(folder, bool(earlier), observer) as resolved:
         plans = [
-            _without_idle(make_plan(secrets.token_hex(16), settings, tasks, stock.classes, cores, revision))
+            _without_inactive(make_plan(secrets.token_hex(16), settings, tasks, resolved.classes, cores, revision))
             for settings, tasks in zip(points, orders, strict=True)
         ]
         require_sound(plans, points[0].params)
@@ -78,7 +78,7 @@ def prepare_sweep(
             name=data.name,
             data=data.fingerprints,
             own_store=data.is_source,
-            notes=stock.notes,
+            notes=resolved.notes,
             threads=threads,
             revision=revision,
         )
@@ -94,26 +94,29 @@ def prepare_sweep(
         if earlier:
             folder.write_manifest(manifest)
         else:
-            folder.start(manifest, stock.keep_store)
+            folder.start(manifest, resolved.keep_store)
     for entry, _ in distinct.values():
         folder.run(entry).path.mkdir(parents=True, exist_ok=True)  # or one that is waiting would count as deleted
-    stored = Data.of_store(stock.store, stock.classes, data.name)
-    return Sweep(folder, manifest, stock.store, stored, list(distinct.values()), len(points) - len(distinct))
+    stored = Data.of_store(resolved.store, resolved.classes, data.name)
+    return Sweep(folder, manifest, resolved.store, stored, list(distinct.values()), len(points) - len(distinct))
 
 
-def _without_idle(plan: Plan) -> Plan:
+def _without_inactive(plan: Plan) -> Plan:
     """So that a point has the same rules whichever of its equals the grid names first."""
-    idle = plan.settings.idle() & SWAP_SETTINGS
-    defaults = {name: Settings.model_fields[name].default for name in idle}
+    inactive = plan.settings.inactive_settings() & with_role(Role.SWAPS)
+    defaults = {name: Settings.model_fields[name].default for name in inactive}
     return replace(plan, settings=plan.settings.model_copy(update=defaults))
 
 
 def _effective(plan: Plan) -> dict[str, Any]:
-    idle, described = plan.settings.idle(), _described(plan.settings.model_copy(update={"params": {}}), plan)
+    inactive, described = (
+        plan.settings.inactive_settings(),
+        _described(plan.settings.model_copy(update={"params": {}}), plan),
+    )
     parameters = {
-        PARAMS + k: v for kind in BUILT_IN if kind not in idle for k, v in plan.parts.parameters(kind).items()
+        PARAMS + k: v for kind in BUILT_IN if kind not in inactive for k, v in plan.parts.parameters(kind).items()
     }
-    return {key: value for key, value in described.items() if key not in idle} | to_jsonable_python(parameters)
+    return {key: value for key, value in described.items() if key not in inactive} | to_jsonable_python(parameters)
 
 
 def _described(settings: Settings, plan: Plan) -> dict[str, Any]:

@@ -8,22 +8,19 @@ import torch
 from torch import Tensor
 
 from ..models.hardware import Hardware
-
-# Fixed, so that no statistic of later classes reaches earlier tasks. Batch normalisation absorbs the rest.
-PIXEL_MEAN, PIXEL_SPREAD = 120, 64
+from ..models.inputs import as_input
 
 
 class Batch(NamedTuple):
-    """The first `new` images are of the task's classes, and the rest are exemplars."""
+    """The first `new` images are of the task's classes, and the rest are exemplars.
+
+    `positions` says which of the task's images they are.
+    """
 
     images: Tensor
     labels: Tensor
     new: int
-
-
-def as_input(pixels: Tensor, dtype: torch.dtype) -> Tensor:
-    """Bytes of shape (count, height, width, 3) as a network's input. That layout is already channels-last."""
-    return pixels.to(dtype).sub_(PIXEL_MEAN).div_(PIXEL_SPREAD).permute(0, 3, 1, 2)
+    positions: Tensor
 
 
 class Batches:
@@ -48,13 +45,13 @@ class Batches:
         self._hardware, self._pad, self._flip = hardware, pad, flip
         self._resident = hardware.has_room_for(pixels.nbytes)
         self._home = hardware.device if self._resident else torch.device("cpu")
-        self._pixels, self._labels = pixels.to(self._home), labels.to(self._home)
+        self._pixels, self._labels = pixels.to(self._home), labels.to(hardware.device)
         self._new, self._new_in_pass = new, max(1, int(new_share * new))
         self.images = self._new_in_pass + len(pixels) - new
         self._count = ceil(self.images / size)
         self._random = torch.Generator(self._home).manual_seed(seed)
         self._mirrored = torch.rand(len(pixels), generator=self._random, device=self._home) < 0.5 * flip
-        self._waiting = self._labels[:0]
+        self._waiting = torch.empty(0, dtype=torch.int64, device=self._home)
 
     def __len__(self) -> int:
         return self._count
@@ -62,7 +59,7 @@ class Batches:
     def shares(self, classes: int) -> Tensor:
         """Each class's share of a pass. One without images counts as having one."""
         new, old = (part.bincount(minlength=classes) for part in self._labels.tensor_split([self._new]))
-        return self._hardware.upload((new * self._new_in_pass / self._new + old).clamp(min=1) / self.images)
+        return (new * self._new_in_pass / self._new + old).clamp(min=1) / self.images
 
     def replace_exemplars(self, pixels: Tensor) -> None:
         """By as many of each class."""
@@ -77,7 +74,8 @@ class Batches:
         for new_part, old_part in zip(new.tensor_split(len(self)), old.tensor_split(len(self))[::-1], strict=True):
             chosen = torch.cat([new_part, old_part])
             images = as_input(self._augment(chosen), self._hardware.dtype)
-            yield Batch(images, self._hardware.upload(self._labels.index_select(0, chosen)), len(new_part))
+            positions = self._hardware.upload(chosen)
+            yield Batch(images, self._labels.index_select(0, positions), len(new_part), positions)
 
     def _shuffled(self, count: int) -> Tensor:
         return torch.randperm(count, generator=self._random, device=self._home)
@@ -91,8 +89,13 @@ class Batches:
         if not self._resident:
             pixels, shifts, mirrored = map(self._hardware.upload, (pixels.index_select(0, chosen), shifts, mirrored))
             chosen = torch.arange(count, device=device)
-        last = side - 1
-        rows, columns = last - (last - (shifts + torch.arange(side, device=device)).abs()).abs()
-        columns = torch.where(mirrored[:, None], last - columns, columns)
+        rows, columns = _reflect(shifts + torch.arange(side, device=device), side)
+        columns = torch.where(mirrored[:, None], side - 1 - columns, columns)
         positions = ((chosen[:, None] * side + rows) * side)[:, :, None] + columns[:, None, :]
         return pixels.view(-1, 3).index_select(0, positions.flatten()).view(count, side, side, 3)
+
+
+def _reflect(coordinates: Tensor, side: int) -> Tensor:
+    """Coordinates beyond an image's edges, mirrored back into it."""
+    last, above_first = side - 1, coordinates.abs()
+    return last - (last - above_first).abs()

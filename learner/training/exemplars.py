@@ -1,6 +1,6 @@
 """The working memory: a few images of each old class (the paper's section 3.3)."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,32 +14,51 @@ from ...memory import Samples
 from ...memory.decoding import Framing, Pixels
 from ...memory.records import Ids
 
+Values = NDArray[np.float32]
+
 
 @dataclass(frozen=True)
 class Images:
-    """Decoded images of one class, with their ids in the long-term memory."""
+    """Decoded images, with their ids in the long-term memory and a row each of the values that a method keeps."""
 
     ids: Ids
     pixels: Pixels
+    values: Values
+
+    @classmethod
+    def of(cls, ids: Ids, pixels: Pixels) -> Self:
+        """Without values."""
+        return cls(ids, pixels, np.empty((len(ids), 0), np.float32))
 
     @classmethod
     def decode(cls, samples: Samples, size: int, framing: Framing) -> Self:
         # A view of the ids would keep all of the reply in Ray's object store.
-        return cls(samples.ids.copy(), samples.pixels(size, torch.get_num_threads(), framing))
+        return cls.of(samples.ids.copy(), samples.pixels(size, torch.get_num_threads(), framing))
 
     @classmethod
     def unseen(cls, samples: Samples) -> Self:
         """With no pixels."""
-        return cls(samples.ids.copy(), np.empty((len(samples), 0, 0, 3), np.uint8))
+        return cls.of(samples.ids.copy(), np.empty((len(samples), 0, 0, 3), np.uint8))
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, positions: NDArray[np.int64] | slice) -> "Images":
-        return Images(self.ids[positions], self.pixels[positions])
+        return Images(self.ids[positions], self.pixels[positions], self.values[positions])
 
     def __add__(self, other: "Images") -> "Images":
-        return Images(np.concatenate([self.ids, other.ids]), np.concatenate([self.pixels, other.pixels]))
+        pixels = np.concatenate([self.pixels, other.pixels])
+        return Images(np.concatenate([self.ids, other.ids]), pixels, join_values([self.values, other.values]))
+
+
+def join_values(parts: Sequence[Values]) -> Values:
+    """One below the other. Narrower rows are filled with NaN."""
+    joined = np.full((sum(map(len, parts)), max(part.shape[1] for part in parts)), np.nan, np.float32)
+    start = 0
+    for part in parts:
+        joined[start : start + len(part), : part.shape[1]] = part
+        start += len(part)
+    return joined
 
 
 ByClass = dict[str, Images]

@@ -3,27 +3,31 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
-from torch.nn import functional
+from torch import Tensor
 from torch.optim.swa_utils import update_bn
 
+from ...memory import InputError
 from ...memory.errors import CannotResume
 from ..models.backbones import Backbone
 from ..models.discriminant import Moments
 from ..models.hardware import Hardware, within_memory
-from ..models.network import Frozen, Network, class_mean
+from ..models.inference_model import InferenceModel, class_mean
+from ..models.inputs import as_input
+from ..models.network import Network
 from ..models.pretrained import Pretrained
-from ..objective import Step
+from ..objective import Objective, Step, Task
 from ..randomness import derive_seed, seeded
-from ..runs.plan import Plan
-from .batches import Batches, as_input
-from .exemplars import ByClass, reserve, stack
+from ..settings import REVISION, Settings
+from . import method_state
+from .batches import Batches
+from .exemplar_values import with_values
+from .exemplars import ByClass, join_values, reserve, stack
 from .optimizers import Optimizer
 from .stream import Stream
 
@@ -34,111 +38,161 @@ IMPRINTED_IMAGES = 20
 
 @dataclass(frozen=True)
 class Training:
-    """`loss` is the mean over the last round."""
+    """`loss` is the mean over the last round. `state` is the method's, packed. `moments` are a frozen backbone's."""
 
     images: int
     seconds: float
     loss: float
+    state: dict[str, Tensor] = field(default_factory=dict)
     moments: Moments | None = None
 
 
-@within_memory()
-def train(
-    network: Network,
-    new: ByClass,
-    stream: Stream,
-    task: int,
-    plan: Plan,
-    hardware: Hardware,
-    advance: Callable[[int], None],
-) -> Training:
-    """Grow `network` by the new classes and train it. `stream` has each old class, in the order taught."""
-    started, settings = time.perf_counter(), plan.settings
-    exemplars, rounds = stream.exemplars, stream.rounds
-    classes = [*exemplars, *new]
-    old_model = Frozen(network, hardware) if exemplars else None
-    network.grow(len(new), derive_seed(settings.seed, task, "class weights"))
-    pretrained = isinstance(network.backbone, Pretrained)
-    if pretrained:  # from random class weights, the first gradients would spoil good features
-        model = old_model or Frozen(network, hardware)
-        means = [class_mean(model.features(images.pixels[:IMPRINTED_IMAGES])) for images in new.values()]
-        network.class_weights.data[len(exemplars) :] = torch.stack(means)
-    network.place(hardware).train()
-    with seeded(derive_seed(settings.seed, task, "torch")):
-        objective = plan.parts.objective()
-        count = math.ceil(objective.reserved_share * plan.exemplars_after(task - 1)) if task else 0
-        divide = partial(reserve, count=count, seed=derive_seed(settings.seed, task, "reserve"))
-        trained, reserved = divide(new | exemplars)
-        batches = _batches(network, trained, classes, rounds.new_share, task, plan, hardware)
-        shares = batches.shares(len(classes))
-        optimizer = Optimizer(network, settings, rounds.count * len(batches), hardware.dtype, plan.revision)
-        for refreshed in stream:
-            if rounds.draws:
-                trained, reserved = divide(new | refreshed)
-                batches.replace_exemplars(torch.from_numpy(stack({n: trained[n] for n in exemplars}, classes)[0]))
-            # Summed on the device: reading a loss inside the epoch would make the host wait for it.
-            total = torch.zeros((), device=hardware.device)
-            for batch in batches:
-                with hardware.autocast():
-                    features = network.backbone(batch.images)
-                logits = network.logits(features)
-                loss = objective.loss(
-                    Step(*batch, features, logits, len(exemplars), old_model, shares, rounds.repeated)
-                )
-                loss.backward()
-                optimizer.step()
-                total += loss.detach()
-                advance(len(batch.labels))
-        # The running statistics trail the weights, and in a short task they never catch up.
-        if not pretrained:
-            with hardware.autocast():
+@dataclass(frozen=True)
+class Trainer:
+    """Trains one task. `advance` hears of each batch's size, and `budget` is an old class's most exemplars."""
+
+    settings: Settings
+    task: int
+    make_objective: Callable[[], Objective]
+    hardware: Hardware
+    advance: Callable[[int], None]
+    budget: int = 0
+    revision: int = REVISION
+
+    @within_memory()
+    def train(self, network: Network, new: ByClass, stream: Stream, state: dict[str, Tensor]) -> Training:
+        """Grow `network` by the new classes and train it in place.
+
+        `stream` has each old class, in the order taught. `state` is the method's after the last task, packed.
+        """
+        started, hardware, rounds = time.perf_counter(), self.hardware, stream.rounds
+        old, classes = list(stream.exemplars), [*stream.exemplars, *new]
+        old_model = InferenceModel(network, hardware) if old else None
+        self._grow(network, new, old_model)
+        network.place(hardware).train()
+
+        with seeded(self._seed("torch")):
+            objective = self.make_objective()
+            count = math.ceil(objective.reserved_share * self.budget)
+            set_aside = partial(reserve, count=count, seed=self._seed("reserve"))
+            trained, reserved = set_aside(new | stream.exemplars)
+            batches = self._batches(network, trained, classes, new, rounds.new_share)
+            ids, values = self._ids_and_values(trained)
+            shares, own_state = batches.shares(len(classes)), method_state.unpack(state, hardware.device)
+            task = Task(self.task, len(old), network, old_model, own_state, batches.__iter__)
+            _run_hook(objective.before_task, task)
+
+            extra = method_state.trained_parameters(task.state)
+            steps = rounds.count * len(batches)
+            optimizer = Optimizer(network, self.settings, steps, hardware.dtype, self.revision, extra)
+            for exemplars in stream.each_round(self._admission(old_model) if rounds.draws else dict):
+                if rounds.draws:
+                    trained, reserved = set_aside(new | exemplars)
+                    batches.replace_exemplars(torch.from_numpy(stack({n: trained[n] for n in old}, classes)[0]))
+                    ids, values = self._ids_and_values(trained)
+                # Summed on the device: reading a loss inside the round would make the host wait for it.
+                total = torch.zeros((), device=hardware.device)
+                for images, labels, new_images, positions in batches:
+                    features = network.embed(images)
+                    step = Step(
+                        images=images,
+                        labels=labels,
+                        new=new_images,
+                        features=features,
+                        logits=network.logits(features),
+                        old_classes=len(old),
+                        old_model=old_model,
+                        shares=shares,
+                        repeated=rounds.repeated,
+                        model=network,
+                        ids=ids.index_select(0, positions),
+                        values=values.index_select(0, positions),
+                        state=task.state,
+                    )
+                    loss = objective.loss(step)
+                    loss.backward()
+                    optimizer.step()
+                    total += loss.detach()
+                    self.advance(len(labels))
+
+            self._measure_statistics(network, batches)
+            if not math.isfinite(mean_loss := total.item() / len(batches)):
+                raise CannotResume(f"training diverged in task {self.task + 1}: lower --learning-rate")
+            if any(reserved[name] for name in new) and any(reserved[name] for name in old):
+                self._calibrate(objective, network, reserved, classes, len(old))
+            attributes = dict(vars(objective))
+            _run_hook(objective.after_task, task)
+            _require_nothing_lost(objective, attributes)
+        seconds = time.perf_counter() - started
+        return Training(rounds.count * batches.images, seconds, mean_loss, method_state.pack(task.state))
+
+    def _seed(self, purpose: str) -> int:
+        return derive_seed(self.settings.seed, self.task, purpose)
+
+    def _admission(self, old_model: InferenceModel | None) -> Callable[[ByClass], ByClass]:
+        """What gives a stream's fresh images their values."""
+        assert old_model
+        with seeded(self._seed("values")):
+            return partial(with_values, objective=self.make_objective(), model=old_model)
+
+    def _grow(self, network: Network, new: ByClass, old_model: InferenceModel | None) -> None:
+        network.grow(len(new), self._seed("class weights"))
+        if isinstance(network.backbone, Pretrained):  # random class weights' first gradients would spoil its features
+            network.class_weights.data[-len(new) :] = imprinted(
+                old_model or InferenceModel(network, self.hardware), new
+            )
+
+    def _batches(self, network: Network, images: ByClass, classes: list[str], new: ByClass, share: float) -> Batches:
+        settings = self.settings
+        assert settings.batch_size and settings.shift is not None
+        pixels, labels = stack(images, classes)
+        if not self.task and isinstance(network.backbone, Backbone):
+            sample = pixels[:: math.ceil(pixels.size / WHITENING_VALUES)]
+            network.backbone.fit_fixed_layers(as_input(torch.from_numpy(sample), torch.float32))
+        return Batches(
+            torch.from_numpy(pixels),
+            torch.from_numpy(labels),
+            new=sum(len(images[name]) for name in new),
+            new_share=share,
+            size=settings.batch_size,
+            pad=0 if settings.augment == "none" else round(settings.shift * pixels.shape[1]),
+            flip=settings.augment == "crop-flip",
+            seed=self._seed("batches"),
+            hardware=self.hardware,
+        )
+
+    def _ids_and_values(self, by_class: ByClass) -> tuple[Tensor, Tensor]:
+        ids = np.concatenate([images.ids for images in by_class.values()])
+        values = join_values([images.values for images in by_class.values()])
+        return self.hardware.upload(torch.from_numpy(ids)), self.hardware.upload(torch.from_numpy(values))
+
+    def _measure_statistics(self, network: Network, batches: Batches) -> None:
+        """Batch normalisation's running statistics trail the weights, and in a short task they never catch up."""
+        if not isinstance(network.backbone, Pretrained):
+            with self.hardware.autocast():
                 update_bn((batch.images for batch in islice(batches, STATISTICS_BATCHES)), network.backbone)
-        if not math.isfinite(mean_loss := total.item() / len(batches)):
-            raise CannotResume(f"training diverged in task {task + 1}: lower --learning-rate")
-        if any(reserved[name] for name in new) and any(reserved[name] for name in exemplars):
-            model, (pixels, labels) = Frozen(network, hardware), stack(reserved, classes)
-            logits = model.logits(model.features(pixels))
-            objective.calibrate(network, logits, torch.from_numpy(labels).to(hardware.device), len(exemplars))
-    return Training(rounds.count * batches.images, time.perf_counter() - started, mean_loss)
+
+    def _calibrate(
+        self, objective: Objective, network: Network, reserved: ByClass, classes: list[str], old: int
+    ) -> None:
+        model, (pixels, labels) = InferenceModel(network, self.hardware), stack(reserved, classes)
+        logits = model.logits(model.features(pixels))
+        objective.calibrate(network, logits, torch.from_numpy(labels).to(self.hardware.device), old)
 
 
-def fit_classifier(
-    network: Network, new: ByClass, earlier: Moments | None, hardware: Hardware, advance: Callable[[int], None]
-) -> Training:
-    """What takes the place of training on a frozen backbone."""
-    started, model, parts = time.perf_counter(), Frozen(network, hardware), []
-    for images in new.values():
-        parts.append(model.features(images.pixels).cpu())
-        advance(len(images))
-    features, labels = torch.cat(parts), np.repeat(range(len(new)), list(map(len, parts)))
-    with threadpool_limits(1, "blas"):
-        moments = Moments.of(features.numpy(), labels, len(new))
-        moments = earlier.followed_by(moments) if earlier else moments
-        network.set_classifier(*map(torch.from_numpy, moments.classifier()[:2]))
-    loss = sum(
-        functional.cross_entropy(network.logits(part), torch.full((len(part),), label), reduction="sum").item()
-        for label, part in enumerate(parts, len(moments.counts) - len(new))
-    )
-    return Training(len(labels), time.perf_counter() - started, loss / len(labels), moments)
+def imprinted(model: InferenceModel, by_class: ByClass) -> Tensor:
+    """Class weights to start from: the direction of each class's features."""
+    return torch.stack([class_mean(model.features(images.pixels[:IMPRINTED_IMAGES])) for images in by_class.values()])
 
 
-def _batches(
-    network: Network, images: ByClass, classes: list[str], new_share: float, task: int, plan: Plan, hardware: Hardware
-) -> Batches:
-    settings = plan.settings
-    assert settings.batch_size and settings.shift is not None
-    pixels, labels = stack(images, classes)
-    if not task and isinstance(network.backbone, Backbone):
-        sample = pixels[:: math.ceil(pixels.size / WHITENING_VALUES)]
-        network.backbone.fit_fixed_layers(as_input(torch.from_numpy(sample), torch.float32))
-    return Batches(
-        torch.from_numpy(pixels),
-        torch.from_numpy(labels),
-        new=sum(len(images[name]) for name in plan.tasks[task]),
-        new_share=new_share,
-        size=settings.batch_size,
-        pad=0 if settings.augment == "none" else round(settings.shift * pixels.shape[1]),
-        flip=settings.augment == "crop-flip",
-        seed=derive_seed(settings.seed, task, "batches"),
-        hardware=hardware,
-    )
+def _run_hook(hook: Callable[[Task], None], task: Task) -> None:
+    """A hook's own passes change no normalisation statistics, and its gradients reach no step."""
+    task.model.eval()
+    hook(task)
+    task.model.train().zero_grad()
+
+
+def _require_nothing_lost(objective: Objective, before: dict[str, object]) -> None:
+    for name, value in vars(objective).items():
+        if name not in before or before[name] is not value:
+            raise InputError(f"after_task set self.{name}, but a method is made anew for each task: use task.state")

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from ..runs.plan import REVISION
-from ..settings import Settings
+from ..models.network import Network
+from ..settings import REVISION, Settings
 
 MUON_RATE_FACTOR = 4  # its updates have unit spectral norm, so they need a larger rate than Adam's
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # the coefficients of Jordan et al. (2024)
@@ -53,8 +53,15 @@ class Optimizer:
     """The chosen optimiser, with a rate that rises through the warm-up, is held, and then falls linearly to zero."""
 
     def __init__(
-        self, network: nn.Module, settings: Settings, steps: int, dtype: torch.dtype, revision: int = REVISION
+        self,
+        network: Network,
+        settings: Settings,
+        steps: int,
+        dtype: torch.dtype,
+        revision: int = REVISION,
+        extra: Iterable[nn.Parameter] = (),
     ) -> None:
+        """`extra` are a method's own parameters. They are trained as the classifier's are, without decay."""
         rate, decay = settings.learning_rate, settings.weight_decay
         assert rate is not None and decay is not None and settings.warmup is not None and settings.hold is not None
         kernels, matrices, others = [], [], []
@@ -63,10 +70,12 @@ class Optimizer:
                 continue
             if parameter.ndim == 4:
                 kernels.append(parameter)
-            elif revision > 1 and _is_decayed(name, parameter):
+            elif revision > 1 and _is_decayed(name, parameter, network):
                 matrices.append(parameter)
             else:
                 others.append(parameter)
+        own = set(network.parameters())
+        others += [parameter for parameter in dict.fromkeys(extra) if parameter.requires_grad and parameter not in own]
         self._parts: list[torch.optim.Optimizer] = [torch.optim.Adam(others, rate, fused=True)]
         if matrices:
             self._parts.append(torch.optim.AdamW(matrices, rate, weight_decay=decay, fused=True))
@@ -87,6 +96,8 @@ class Optimizer:
         self._taken += 1
 
 
-def _is_decayed(name: str, parameter: Tensor) -> bool:
-    """A layer's weights are. Biases, norms, position embeddings and the normalised class weights are not."""
-    return parameter.ndim > 1 and "weight" in name.rpartition(".")[2] and name != "class_weights"
+def _is_decayed(name: str, parameter: Tensor, network: Network) -> bool:
+    """A layer's weights are. Biases, norms, position embeddings and normalised class weights are not."""
+    if name == "class_weights":
+        return network.class_biases is not None
+    return parameter.ndim > 1 and "weight" in name.rpartition(".")[2]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from math import inf
 
-from ..runs.plan import Plan
+from ..settings import Settings
 
 LEAST_BATCHES_A_ROUND = 2
 LEAST_REPLAY = 0.75  # passes over the working memory in an epoch, whatever the quota
@@ -27,23 +27,29 @@ class Rounds:
 
 
 def streamed_rounds(
-    plan: Plan, task: int, held: Mapping[str, int], read: Mapping[str, int], new_weight: float
+    settings: Settings,
+    task: int,
+    sizes: Mapping[str, int],
+    held: Mapping[str, int],
+    read: Mapping[str, int],
+    new_weight: float,
 ) -> Rounds:
     """As many images as `--update recall` would train on, with more of old classes as far as fresh ones can be had.
 
-    By class, `held` is the size of the working memory, and `read` the samples that earlier tasks drew.
+    By class, `sizes` counts the training images of all classes so far. Of the old ones, `held` is the size of the
+    working memory, and `read` the samples that earlier tasks drew.
     """
-    settings, epochs = plan.settings, plan.settings.epochs_of(task)
+    epochs, new_classes = settings.epochs_of(task), sizes.keys() - held.keys()
     assert settings.batch_size
-    new, memory = sum(plan.sizes[name] for name in plan.tasks[task]), sum(held.values())
+    new, memory = sum(sizes[name] for name in new_classes), sum(held.values())
     if not memory:
         return Rounds(epochs)
-    wanted = sorted((name for name in held if 0 < held[name] < plan.sizes[name]), key=lambda name: read.get(name, 0))
+    wanted = sorted((name for name in held if 0 < held[name] < sizes[name]), key=lambda name: read.get(name, 0))
     chosen = wanted[: settings.access_limit]
     slots, budget = [held[name] for name in chosen], inf if settings.sample_budget is None else settings.sample_budget
 
     images = max(epochs * (new + memory / 2), new + memory)
-    balanced = images * len(held) / (len(held) + new_weight * len(plan.tasks[task]))
+    balanced = images * len(held) / (len(held) + new_weight * len(new_classes))
     fresh_enough = min(REPLAYS_OF_A_DRAW * budget, balanced * len(chosen) / len(wanted)) if wanted else balanced
     replayed = min(max(fresh_enough, LEAST_REPLAY * epochs * memory), images - new)  # every new image is trained on
     count = max(1, int(min(replayed / memory, max(epochs, images / (LEAST_BATCHES_A_ROUND * settings.batch_size)))))
@@ -52,7 +58,8 @@ def streamed_rounds(
     draws: list[dict[str, int]] = [{} for _ in range(count if samples else 0)]
     for name, total in zip(chosen, _divide(samples, slots), strict=True):
         for draw, part in zip(draws, _divide(total, [1] * count), strict=False):
-            draw.update({name: part} if part else {})
+            if part:
+                draw[name] = part
     denied = [name for name in wanted if not any(name in draw for draw in draws)]
     repeated = 1 - samples / (count * sum(held[name] for name in wanted)) if wanted else 0.0
     return Rounds(count, (images / count - memory) / new, draws, denied, repeated)

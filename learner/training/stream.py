@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,7 +14,7 @@ from .rounds import Rounds
 
 
 class Stream:
-    """Yields the working memory of each round. Without draws, it stays as it is."""
+    """Without draws, the working memory stays as it is."""
 
     def __init__(
         self,
@@ -29,7 +29,8 @@ class Stream:
         self.waited = 0.0
         self._memory, self._read, self._framing = memory, Counter(read), framing
 
-    def __iter__(self) -> Iterator[ByClass]:
+    def each_round(self, admit: Callable[[ByClass], ByClass]) -> Iterator[ByClass]:
+        """The working memory of each round. After a draw, it passes through `admit`."""
         if not self.rounds.draws:
             yield from [self.exemplars] * self.rounds.count
             return
@@ -37,10 +38,15 @@ class Stream:
             coming = ahead.submit(self._refreshed, self.rounds.draws[0])
             for following in [*self.rounds.draws[1:], {}]:
                 started = time.perf_counter()
-                self.exemplars = coming.result()
+                refreshed = coming.result()
                 self.waited += time.perf_counter() - started
+                self.exemplars = admit(refreshed)
                 coming = ahead.submit(self._refreshed, following)
                 yield self.exemplars
+
+    def read_in_all(self) -> Counter[str]:
+        """Each class's samples that this task and earlier ones have drawn."""
+        return self._read + self.drawn
 
     def _refreshed(self, counts: dict[str, int]) -> ByClass:
         """Fresh images push out those that have been held longest."""

@@ -13,7 +13,7 @@ from helpers import ROOT, outcome, quick_run, wait_until
 from nodes import LOOPBACK_WORKER, can_isolate, ledgers, start_worker, titled
 
 from amu.cluster.private_ray import private_ray
-from amu.cluster.submitted import situated
+from amu.cluster.submitted import resolve_paths
 from amu.learner.progress import Observer
 from amu.learner.settings import Settings
 from amu.memory import InputError
@@ -61,11 +61,11 @@ def test_a_submitted_job_keeps_nothing_in_its_temporary_folder(store, tmp_path, 
     monkeypatch.chdir(uploaded)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
-    data, out, settings = situated("store", "runs/a", Settings(), print)
+    data, out, settings = resolve_paths("store", "runs/a", Settings(), print)
     assert (data, out, settings.address) == (store, tmp_path / "runs" / "a", "auto")
-    assert situated("digits", "/data/a", Settings(), print)[:2] == ("digits", Path("/data/a"))
+    assert resolve_paths("digits", "/data/a", Settings(), print)[:2] == ("digits", Path("/data/a"))
     with pytest.raises(InputError, match="ledger would be lost"):
-        situated("uploaded-store", "runs/a", Settings(), print)
+        resolve_paths("uploaded-store", "runs/a", Settings(), print)
 
 
 @pytest.mark.parametrize("name", ["hosts", "aws"])

@@ -12,7 +12,7 @@ import pytest
 from helpers import AMU, QUICK, flags, outcome, quick_run, wait_until
 
 from amu.cluster.private_ray import private_ray
-from amu.cluster.resources import Places
+from amu.cluster.resources import ResourceRequest
 from amu.learner.progress import Observer
 from amu.learner.runs.data import Data
 from amu.learner.runs.folder import RunFolder
@@ -148,7 +148,7 @@ def test_the_learner_gets_a_gpu_the_memory_none_and_rules_hold_through_ray(data,
     with private_ray(cpus=1, gpus=2):
         from amu.cluster.calls import Remote
         from amu.cluster.server import start_memory
-        from amu.cluster.worker_group import Team
+        from amu.cluster.worker_group import WorkerGroup
 
         job = prepare(
             Data.open(data, tmp_path, Observer()),
@@ -158,8 +158,8 @@ def test_the_learner_gets_a_gpu_the_memory_none_and_rules_hold_through_ray(data,
             False,
             Observer(),
         )
-        memory, team = Remote(start_memory(job.store)), Team(Places(1, "auto").demand([{"GPU": 2}]))
-        assert [len(Remote(team.learner).gpus()), len(memory.gpus())] == [1, 0]
+        memory, group = Remote(start_memory(job.store)), WorkerGroup(ResourceRequest(1, "auto").demand([{"GPU": 2}]))
+        assert [len(Remote(group.learner).gpus()), len(memory.gpus())] == [1, 0]
 
         memory.open_run("run", replace(job.plan.rules, access_limit=1), "key")
         memory.begin_task("run", 0)

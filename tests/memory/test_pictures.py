@@ -58,8 +58,8 @@ def test_any_depth_in_a_sixteen_bit_file_or_array_gives_the_picture(tmp_path, bi
 def test_sixteen_bit_images_that_differ_in_brightness_keep_the_difference(backbone, tmp_path):
     random, recognizer = np.random.default_rng(0), Recognizer(tmp_path)
     dark, bright = (list(random.integers(most, size=(9, 24, 24), dtype=np.uint16)) for most in (12_800, 51_200))
-    standing = recognizer.teach({"dark": dark[1:], "bright": bright[1:]}, backbone=str(backbone), image_size=32)
-    assert (standing.accuracy, [each.label for each in recognizer.predict([dark[0], bright[0]])]) == (
+    metrics = recognizer.teach({"dark": dark[1:], "bright": bright[1:]}, backbone=str(backbone), image_size=32)
+    assert (metrics.accuracy, [each.label for each in recognizer.predict([dark[0], bright[0]])]) == (
         100,
         ["dark", "bright"],
     )

@@ -1,20 +1,10 @@
 """Faster layers for a frozen vision transformer, on a processor with native bfloat16."""
 
-import torch
 from timm.layers import Mlp
 from timm.models.vision_transformer import Attention, Block, VisionTransformer
 from torch import Tensor, nn
 
-
-class PackedLinear(nn.Module):
-    """Its weights are laid out for oneDNN once, instead of at every call."""
-
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        self._weight, self._bias = torch.ops.mkldnn._reorder_linear_weight(linear.weight, None), linear.bias
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(tokens, self._weight, self._bias, "none", [], "")
+from .onednn import PackedLinear
 
 
 def _less_the_first(layer: nn.Module, inputs: object, keys: Tensor) -> Tensor:

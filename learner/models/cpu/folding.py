@@ -6,6 +6,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from ..backbones import ACTIVATIONS, Unit
 from ..hardware import Hardware
+from .onednn import convolve_and_activate
 
 
 class FoldedUnit(nn.Module):
@@ -18,18 +19,10 @@ class FoldedUnit(nn.Module):
         self.one_pass = hardware.is_bfloat16_cpu and not unit.pool
 
     def forward(self, images: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        conv = self.conv
-        if not self.one_pass:
-            maps = _halve(conv(images)) if self.pool else conv(images)
-            return ACTIVATIONS[self.activation](maps if shortcut is None else maps.add_(shortcut))
-        # The oneDNN operator that torch.compile emits, without its start-up time.
-        fused = torch.ops.mkldnn._convolution_pointwise
-        operands = (conv.weight, conv.bias, conv.padding, conv.stride, conv.dilation, conv.groups)
-        if shortcut is None:
-            return fused(images, *operands, self.activation, [], "none")
-        return fused(
-            images, shortcut, *operands, "add", 1.0, None if self.activation == "none" else self.activation, [], None
-        )
+        if self.one_pass:
+            return convolve_and_activate(self.conv, images, self.activation, shortcut)
+        maps = _halve(self.conv(images)) if self.pool else self.conv(images)
+        return ACTIVATIONS[self.activation](maps if shortcut is None else maps.add_(shortcut))
 
 
 def _halve(maps: Tensor) -> Tensor:

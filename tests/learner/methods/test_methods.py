@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, exemplar_ids, outcome, quick_run
+from helpers import ROOT, exemplar_ids, outcome, quick_run, step_of
 from safetensors.numpy import load_file
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
@@ -15,9 +15,9 @@ from amu.learner.catalogue import METHODS
 from amu.learner.methods.bic import RIDGE, Bic
 from amu.learner.models.backbones import resnet32
 from amu.learner.models.network import Network
-from amu.learner.objective import Step
 from amu.learner.runs.folder import RunFolder
 from amu.learner.runs.parts import Parts
+from amu.learner.runs.plugins import parameters_for
 from amu.learner.settings import Settings
 from amu.learner.strategies import Candidates, select
 from amu.memory import InputError, Memory
@@ -30,7 +30,9 @@ def test_bic_weighs_distillation_by_the_share_of_old_classes():
     logits, old, labels = random.normal(size=(8, 5)), random.normal(size=(8, 3)), random.integers(5, size=8)
     distillation = -(softmax(old / 2, axis=1) * log_softmax(logits[:, :3] / 2, axis=1)).sum(1).mean()
     classification = -log_softmax(logits, axis=1)[range(8), labels].mean()
-    step = Step(None, torch.tensor(labels), 4, None, torch.tensor(logits), 3, lambda _: torch.tensor(old), None, 1)
+    step = step_of(
+        labels=torch.tensor(labels), logits=torch.tensor(logits), old_classes=3, old_model=lambda _: torch.tensor(old)
+    )
     assert Bic().loss(step).item() == pytest.approx(0.6 * distillation + 0.4 * classification)
 
 
@@ -180,4 +182,11 @@ def test_mistakes_are_named_before_anything_is_written(store, tmp_path, text, ch
 
 @pytest.mark.parametrize("name", METHODS)
 def test_a_subclass_of_a_method_inherits_its_update(name):
-    assert Parts(Settings(method=name), {}).find("method").update == METHODS[name].update
+    module, _, base = METHODS[name].objective.partition(":")
+    code = {"mine.py": f"from amu.learner.{module} import {base}\nclass Mine({base}): pass"}
+    assert Parts(Settings(method="mine.py:Mine"), code).own_update() == METHODS[name].update
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_method_that_is_said_to_have_no_parameters_has_none(name):
+    assert METHODS[name].parameters or not parameters_for(Parts(Settings(method=name), {}).find("method"), {})

@@ -15,7 +15,7 @@ from scipy.stats import multivariate_normal
 
 from amu.learner.models.cpu.fast_transformer import speed_up
 from amu.learner.models.discriminant import LEAST_SHRINKAGE, PRIOR_IMAGES, Moments
-from amu.learner.models.extractor import Extractor
+from amu.learner.models.extractor import FeatureExtractor, PretrainedExtractor
 from amu.learner.models.hardware import Hardware
 from amu.learner.models.pretrained import Pretrained
 from amu.learner.runs.folder import RunFolder
@@ -43,15 +43,19 @@ def test_features_are_the_models_own_under_its_own_normalisation(backbone):
     model = timm.create_model(f"local-dir:{backbone}", pretrained=True, num_classes=0, img_size=32).eval()
     mean, std = (torch.tensor(model.pretrained_cfg[key]) for key in ("mean", "std"))
     expected = model(((torch.from_numpy(pixels) / 255 - mean) / std).permute(0, 3, 1, 2)).detach().numpy()
-    found = Extractor(Pretrained.named(str(backbone), 32), Hardware(torch.device("cpu"), torch.float32))(pixels)
+    found = PretrainedExtractor(Pretrained.named(str(backbone), 32), Hardware(torch.device("cpu"), torch.float32))(
+        pixels
+    )
     assert found == pytest.approx(16 * expected / np.linalg.norm(expected, axis=1, keepdims=True), abs=1e-4)
 
 
 def test_a_frozen_run_looks_at_each_image_once_resumes_and_ends_as_one_task_would(
     data, backbone, tmp_path, monkeypatch
 ):
-    looked, look = [], Extractor.__call__
-    monkeypatch.setattr(Extractor, "__call__", lambda self, pixels: looked.append(len(pixels)) or look(self, pixels))
+    looked, look = [], FeatureExtractor.features
+    monkeypatch.setattr(
+        FeatureExtractor, "features", lambda self, pixels: looked.append(len(pixels)) or look(self, pixels)
+    )
     frozen = {"recipe": "pretrained", "backbone": str(backbone), "image_size": 48}
     results, folder = quick_run(data, tmp_path / "three", **frozen), RunFolder(tmp_path / "three")
     assert (sum(looked), sum(task.samples_read for task in results.tasks)) == (6 * 25, 0)

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn.metrics import adjusted_rand_score, precision_recall_fscore_support
 
-from amu.evaluation.class_metrics import accuracy_interval, tally
+from amu.evaluation.class_metrics import accuracy_interval, class_metrics
+from amu.learner.inference.classifier import FALSE_ALARMS
 from amu.learner.models.discriminant import Moments
 from amu.learner.project import cross_validation
-from amu.learner.project.dataset import Entry, Roster
-from amu.learner.project.fitting import FALSE_ALARMS, fit
+from amu.learner.project.dataset import DatasetVersion, Entry
+from amu.learner.project.fitting import fit
 from amu.learner.project.groups import find_groups
 from amu.learner.project.hold_out import tunable
 
@@ -20,13 +21,15 @@ from amu.learner.project.hold_out import tunable
 def roster_of(labels, given=0, held_out=False, tuned_on=False):
     columns = (np.broadcast_to(values, len(labels)).tolist() for values in (given, held_out, held_out, tuned_on))
     rows = zip(labels, *columns, strict=True)
-    return Roster({at: Entry(f"{label:03}", out, group, *rest) for at, (label, group, out, *rest) in enumerate(rows)})
+    return DatasetVersion(
+        {at: Entry(f"{label:03}", out, group, *rest) for at, (label, group, out, *rest) in enumerate(rows)}
+    )
 
 
 def fitted(features, labels, **columns):
-    roster, features = roster_of(labels, **columns), features.astype(np.float32)
-    groups = find_groups(features, roster.labels, roster.given_groups, roster.held_out)
-    return *fit(features, roster, groups), groups
+    dataset, features = roster_of(labels, **columns), features.astype(np.float32)
+    groups = find_groups(features, dataset.labels, dataset.given_groups, dataset.held_out)
+    return *fit(features, dataset, groups), groups
 
 
 def shots(objects, each, seed=0, width=200, noise=0.3):
@@ -65,10 +68,10 @@ def test_accuracy_confidence_and_false_alarms_hold_on_new_objects(how):
     columns = {"found": {}, "given": {"given": owners + 1}}.get(how, {"held_out": np.arange(len(labels)) % 5 == 0})
     if how == "given":  # too unlike to be found
         features, unseen = shots(240, 5, noise=1.5)[0], shots(2000, 1, seed=2, noise=1.5)[0]
-    classifier, verdicts, _ = fitted(features, labels, **columns)
+    classifier, out_of_fold, _ = fitted(features, labels, **columns)
     shares, flags = map(np.array, zip(*map(classifier.judge, unseen), strict=True))
     real = (shares.argmax(1) == truth).mean()
-    assert (verdicts.predicted == labels)[verdicts.scored].mean() == pytest.approx(real, abs=0.07)
+    assert (out_of_fold.predicted == labels)[out_of_fold.scored].mean() == pytest.approx(real, abs=0.07)
     assert shares.max(1).mean() == pytest.approx(real, abs=0.07)
     assert flags.mean() == pytest.approx(FALSE_ALARMS, abs=0.03)
     flattered = fit(features.astype(np.float32), roster_of(labels), np.arange(len(labels)))[1]
@@ -92,17 +95,17 @@ def test_a_mislabelled_object_is_suspected_though_its_shots_agree():
     features, labels, owners = shots(200, 5)
     features += 1.0 * np.random.default_rng(5).normal(size=(4, 200))[labels]
     labels[owners == 0] = 1
-    assert set(np.flatnonzero(fitted(features, labels)[1].doubt > 0.7)) == set(range(5))
+    assert set(np.flatnonzero(fitted(features, labels)[1].label_error > 0.7)) == set(range(5))
 
 
 def test_test_images_change_nothing_in_the_classifier_and_are_what_their_class_is_scored_on():
     features, labels, owners = shots(120, 3)
     tested = (owners >= 80) & (labels < 3)
-    with_tests, verdicts, _ = fitted(features, labels, held_out=tested)
+    with_tests, out_of_fold, _ = fitted(features, labels, held_out=tested)
     without = fitted(features[~tested], labels[~tested])[0]
     for name, array in vars(without).items():
         assert getattr(with_tests, name) == pytest.approx(array, rel=1e-4, abs=1e-6)
-    assert (verdicts.scored == (tested | (labels == 3))).all()
+    assert (out_of_fold.scored == (tested | (labels == 3))).all()
 
 
 def test_fine_tuning_spares_whole_groups_and_only_those_are_scored():
@@ -123,7 +126,7 @@ def test_the_interval_is_wilsons_and_copies_do_not_narrow_it(right, wrong, copie
 
 def test_precision_and_recall_are_scikit_learns():
     labels, predicted = np.random.default_rng(0).integers(3, size=(2, 50))
-    entries = tally("abc", labels, predicted, np.arange(50)).classes.values()
+    entries = class_metrics("abc", labels, predicted, np.arange(50)).classes.values()
     precision, recall, *_ = precision_recall_fscore_support(labels, predicted)
     assert [(entry.precision, entry.recall) for entry in entries] == list(zip(precision, recall, strict=True))
 
@@ -151,6 +154,6 @@ def test_confidence_holds_among_many_alike_classes():
 def test_very_few_images_are_recognised_and_none_is_doubted_for_being_alone(sizes):
     labels = np.repeat(range(len(sizes)), sizes)
     features = (16 * np.eye(8)[labels] + np.random.default_rng(0).normal(size=(len(labels), 8))).astype(np.float32)
-    classifier, verdicts, _ = fitted(features, labels)
+    classifier, out_of_fold, _ = fitted(features, labels)
     assert [classifier.judge(row)[0].argmax() for row in features] == list(labels)
-    assert not verdicts.doubt.any()
+    assert not out_of_fold.label_error.any()

@@ -18,8 +18,8 @@ from PIL import Image, ImageOps
 from safetensors.numpy import load_file
 
 from amu.learner import Recognizer
-from amu.learner.models.extractor import Extractor
-from amu.learner.project import changes, folder
+from amu.learner.models.extractor import FeatureExtractor
+from amu.learner.project import changes, fine_tuning, folder
 from amu.memory import InputError, verify
 from amu.memory.sources import Item
 
@@ -39,8 +39,8 @@ def write(root, colour, seeds, name=None):
     return root
 
 
-def counts(standing):
-    return {name: (entry.taught, entry.scored) for name, entry in standing.classes.items()}
+def counts(metrics):
+    return {name: (entry.taught, entry.scored) for name, entry in metrics.classes.items()}
 
 
 @pytest.fixture(scope="module")
@@ -58,8 +58,10 @@ def project(taught, tmp_path):
 
 
 def test_teaching_in_parts_needs_no_earlier_folder_and_equals_teaching_at_once(amu, backbone, tmp_path, monkeypatch):
-    options, looked, look = ["--backbone", backbone, "--image-size", 32], [], Extractor.__call__
-    monkeypatch.setattr(Extractor, "__call__", lambda self, pixels: looked.append(len(pixels)) or look(self, pixels))
+    options, looked, look = ["--backbone", backbone, "--image-size", 32], [], FeatureExtractor.__call__
+    monkeypatch.setattr(
+        FeatureExtractor, "__call__", lambda self, pixels: looked.append(len(pixels)) or look(self, pixels)
+    )
     for colour in COLOURS:
         write(tmp_path / "all", colour, range(10))
         status, said, _ = amu("teach", "parts", write(tmp_path / "one", colour, range(10)) / colour, *options)
@@ -88,8 +90,8 @@ def test_a_wrong_label_is_shown_and_teaching_the_image_again_corrects_it(amu, pr
 def test_a_class_that_gets_worse_is_named_with_its_rival_and_undo_restores_it(amu, project, tmp_path):
     before, probe = Recognizer(project).status(), picture("red", 77)
     predicted = Recognizer(project).predict(probe)
-    standing = Recognizer(project).teach({"=<b>": [picture("red", seed) for seed in range(20, 40)]})
-    red = standing.classes["red"]
+    metrics = Recognizer(project).teach({"=<b>": [picture("red", seed) for seed in range(20, 40)]})
+    red = metrics.classes["red"]
     assert red.change == red.recognised - 15 == -red.taken_for["=<b>"] < 0
     assert "=&lt;b&gt;" in (project / "report.html").read_text()
     assert amu("project", "undo", project)[0] == 0
@@ -109,13 +111,13 @@ def listed(tmp_path, column, value):
 def test_every_image_is_learned_but_a_test_split_which_stays_held_out(project, tmp_path):
     recognizer, halves = Recognizer(project), listed(tmp_path, "split", lambda seed: ["train", "test"][seed % 2])
     assert counts(recognizer.teach(tmp_path / "blue"))["blue"] == (20, 20)
-    standing = recognizer.teach(halves)
-    assert (counts(standing)["blue"], standing.held_out) == ((10, 10), 10)
-    standing = recognizer.teach(tmp_path / "blue")
-    assert counts(standing)["blue"] == (10, 10)
-    assert standing.notes[1].startswith("Not learned from, as they came in a test split earlier: 'blue/blue-1.png'")
-    standing = recognizer.forget(images=[tmp_path / f"blue/blue-{seed}.png" for seed in range(0, 20, 2)])
-    assert list(standing.classes) == ["green", "red"]
+    metrics = recognizer.teach(halves)
+    assert (counts(metrics)["blue"], metrics.held_out) == ((10, 10), 10)
+    metrics = recognizer.teach(tmp_path / "blue")
+    assert counts(metrics)["blue"] == (10, 10)
+    assert metrics.notes[1].startswith("Not learned from, as they came in a test split earlier: 'blue/blue-1.png'")
+    metrics = recognizer.forget(images=[tmp_path / f"blue/blue-{seed}.png" for seed in range(0, 20, 2)])
+    assert list(metrics.classes) == ["green", "red"]
     assert counts(recognizer.teach({"blue": [picture("blue", 30)]}))["blue"] == (1, 10)
 
 
@@ -215,7 +217,7 @@ def test_forgetting_leaves_no_trace_in_any_file_and_cannot_be_undone(project, tm
     assert not verify(project / "store").faults
 
 
-@pytest.mark.parametrize("step", [(changes, "take_in"), (changes, "fit"), (folder.ProjectFolder, "commit")])
+@pytest.mark.parametrize("step", [(changes, "add_images"), (changes, "fit"), (folder.ProjectFolder, "commit")])
 def test_a_teach_that_fails_leaves_the_last_model(project, monkeypatch, step):
     recognizer, blue = Recognizer(project), {"blue": [picture("blue", seed) for seed in range(10)]}
     before = recognizer.predict(picture("blue", 50))
@@ -230,7 +232,7 @@ def test_threads_predict_while_two_teaches_run(project):
     recognizer = Recognizer(project)
     with ThreadPoolExecutor(3) as threads:
         lessons = [{colour: [picture(colour, seed) for seed in range(10)]} for colour in ("blue", "yellow")]
-        teaches = [threads.submit(Recognizer(project).teach, lesson) for lesson in lessons]
+        teaches = [threads.submit(Recognizer(project).teach, labelled) for labelled in lessons]
         while not all(teach.done() for teach in teaches):
             assert recognizer.predict(picture("red", 50))[0].label == "red"
     assert sorted(len(teach.result().classes) for teach in teaches) == [3, 4]
@@ -241,12 +243,12 @@ def test_fine_tuning_repairs_what_the_check_finds_and_can_be_undone(project):
     recognizer, (original,) = Recognizer(project), list(project.glob("backbones/*"))
     recognizer.teach({"red": [picture("blue", seed) for seed in range(50, 90)]})  # the new class will take these
     twin = {"twin": [picture("blue", seed) for seed in range(20, 40)]}
-    standing = recognizer.teach(twin, fine_tune=True, threshold=1)
-    assert standing.notes[-1].endswith("trained on again: 'red'")
+    metrics = recognizer.teach(twin, fine_tune=True, threshold=1)
+    assert metrics.notes[-1].endswith("trained on again: 'red'")
     (tuned,) = set(project.glob("backbones/*")) - {original}
     assert (load_file(tuned)["pos_embed"] != load_file(original)["pos_embed"]).any()
     assert recognizer.predict(picture("green", 50))[0].label == "green"
-    assert (standing.classes["twin"].taught, 0 < standing.scored < 30) == (20, True)
+    assert (metrics.classes["twin"].taught, 0 < metrics.scored < 30) == (20, True)
     recognizer.undo()
     recognizer.rename("red", "rot")
     assert list(project.glob("backbones/*")) == [original]
@@ -340,7 +342,7 @@ def test_the_retry_of_an_interrupted_forget_completes_it(project, monkeypatch):
     recognizer = Recognizer(project)
     recognizer.rename("green", "lime")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(changes, "take_off_disk", lambda *_: 1 / 0)
+        patch.setattr(changes, "purge_removed", lambda *_: 1 / 0)
         recognizer.forget("lime")
     with pytest.raises(InputError, match="interrupted forget is now complete"):
         recognizer.forget("lime")
@@ -351,20 +353,20 @@ def test_forgetting_an_undone_class_keeps_the_images_that_another_has(project):
     recognizer, files = Recognizer(project), set(project.glob("features/*/*"))
     recognizer.teach({"private": [picture("red", 0), picture("blue", 0), picture("blue", 1)]}, fine_tune=True)
     recognizer.undo()
-    standing = recognizer.forget("private")
-    assert [note[:30] for note in standing.notes] == [
+    metrics = recognizer.forget("private")
+    assert [note[:30] for note in metrics.notes] == [
         "Forgot 2 of the images. This c",
         "Kept, as they are now in 'red'",
         "The fine-tuned backbone has no",
     ]
-    assert (counts(standing)["red"], files <= set(project.glob("features/*/*"))) == ((15, 15), True)
+    assert (counts(metrics)["red"], files <= set(project.glob("features/*/*"))) == ((15, 15), True)
 
 
 @pytest.mark.parametrize("command", [["predict", "project", "x.png"], ["project", "export", "project", "x.onnx"]])
 def test_a_missing_backbone_is_named(amu, project, command):
     (file,) = project.glob("backbones/*")
     file.unlink()
-    assert amu(*command) == (2, "", f"amu: {file} is missing: restore the project from a copy\n")
+    assert amu(*command) == (2, "", f"amu: {file} is missing: restore the model's folder from a copy\n")
 
 
 @pytest.mark.parametrize("command", [["project", "forget", "project"], ["memory", "forget", "project/store"]])
@@ -420,7 +422,7 @@ def test_predictions_saved_in_another_folder_can_be_taught(amu, project, tmp_pat
 
 
 def test_an_interrupted_first_teach_resumes(backbone, tmp_path, monkeypatch):
-    looked, look = [], Extractor.__call__
+    looked, look = [], FeatureExtractor.__call__
 
     def stop_at_the_second(self, pixels):
         looked.append(len(pixels))
@@ -428,7 +430,7 @@ def test_an_interrupted_first_teach_resumes(backbone, tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return look(self, pixels)
 
-    monkeypatch.setattr(Extractor, "__call__", stop_at_the_second)
+    monkeypatch.setattr(FeatureExtractor, "__call__", stop_at_the_second)
     images = {colour: [picture(colour, seed) for seed in range(50)] for colour in ("red", "green")}
     with pytest.raises(KeyboardInterrupt):
         Recognizer(tmp_path).teach(images, backbone=str(backbone), image_size=64)
@@ -438,8 +440,10 @@ def test_an_interrupted_first_teach_resumes(backbone, tmp_path, monkeypatch):
 
 def test_the_library_leaves_the_processs_settings_alone(project, monkeypatch):
     monkeypatch.setattr("ctypes.CDLL.__getitem__", _refuse_mallopt(ctypes.CDLL.__getitem__))
-    during, look = [], Extractor.__call__
-    monkeypatch.setattr(Extractor, "__call__", lambda *given: during.append(torch.get_num_threads()) or look(*given))
+    during, look = [], FeatureExtractor.__call__
+    monkeypatch.setattr(
+        FeatureExtractor, "__call__", lambda *given: during.append(torch.get_num_threads()) or look(*given)
+    )
 
     def state(_=None):
         return torch.get_num_threads(), torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark
@@ -458,7 +462,7 @@ def _refuse_mallopt(find):
 
 
 def test_a_call_gets_one_whole_model_though_a_forget_replaces_it_meanwhile(project, monkeypatch):
-    read = folder.ProjectFolder.roster
+    read = folder.ProjectFolder.dataset
 
     def forget_first(self, versions):
         monkeypatch.undo()
@@ -466,9 +470,9 @@ def test_a_call_gets_one_whole_model_though_a_forget_replaces_it_meanwhile(proje
         return read(self, versions)
 
     Recognizer(project).teach({"blue": [picture("blue", seed) for seed in range(5)]})
-    monkeypatch.setattr(folder.ProjectFolder, "roster", forget_first)
-    standing = Recognizer(project).evaluate({colour: picture(colour, 50) for colour in ("red", "green")})
-    assert counts(standing) == {"red": (0, 1)}
+    monkeypatch.setattr(folder.ProjectFolder, "dataset", forget_first)
+    metrics = Recognizer(project).evaluate({colour: picture(colour, 50) for colour in ("red", "green")})
+    assert counts(metrics) == {"red": (0, 1)}
 
 
 def test_escape_codes_in_a_label_are_printed_as_text(amu, project, tmp_path):
@@ -488,3 +492,15 @@ def test_a_project_keeps_its_framing_until_it_is_given_another(backbone, tmp_pat
     assert recognizer.teach({"red": marked("red", 9)}).accuracy < 70
     assert recognizer.teach(images, framing="whole").accuracy == 100
     assert recognizer.predict(marked("blue", 20))[0].label == "blue"
+
+
+def test_a_repair_starts_from_the_tuned_backbone_and_the_check_uses_the_discriminant(project, monkeypatch):
+    starts, checks, imprint, fit = [], [], fine_tuning.imprinted, fine_tuning.fit_classifier
+
+    def position(network):
+        return network.backbone.module.pos_embed.detach().clone()
+
+    monkeypatch.setattr(fine_tuning, "imprinted", lambda *a: starts.append(position(a[0].network)) or imprint(*a))
+    monkeypatch.setattr(fine_tuning, "fit_classifier", lambda *a: checks.append(position(a[0])) or fit(*a))
+    Recognizer(project).teach({"twin": [picture("red", seed) for seed in range(20, 60)]}, fine_tune=True, threshold=1)
+    assert [torch.equal(start, checks[0]) for start in starts] == [False, True]

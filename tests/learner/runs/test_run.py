@@ -7,6 +7,7 @@ from helpers import exemplar_ids, outcome, quick_run, write_class, write_data
 
 from amu.learner.runs import task as task_module
 from amu.learner.runs.folder import RunFolder
+from amu.learner.training.loop import Trainer
 from amu.learner.progress import Observer
 from amu.memory import InputError, Memory, Store
 
@@ -31,12 +32,12 @@ def test_results_agree_with_the_ledger_and_the_checkpoints(reference):
 
 def test_training_sees_new_images_and_half_of_the_exemplars_and_the_check_sees_the_rest(store, tmp_path, monkeypatch):
     trained, checked = [], []
-    train, stack = task_module.train, task_module.stack
+    train, stack = Trainer.train, task_module.stack
 
     def ids(by_class):
         return {name: set(images.ids) for name, images in by_class.items()}
 
-    monkeypatch.setattr(task_module, "train", lambda *a: trained.append(ids(a[1] | a[2].exemplars)) or train(*a))
+    monkeypatch.setattr(Trainer, "train", lambda *a: trained.append(ids(a[2] | a[3].exemplars)) or train(*a))
     monkeypatch.setattr(task_module, "stack", lambda *a: checked.append(ids(a[0])) or stack(*a))
     classes = quick_run(store, tmp_path / "out").classes
     with Store(store) as opened:

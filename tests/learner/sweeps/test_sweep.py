@@ -11,11 +11,11 @@ from helpers import AMU, QUICK, ROOT, flags, outcome, quick_run, wait_until
 from scipy.stats import ttest_rel
 
 from amu.cluster import sweep
-from amu.cluster.resources import Places
-from amu.learner.runs import task as task_module
+from amu.cluster.resources import ResourceRequest
 from amu.learner.runs.folder import RunFolder
 from amu.learner.settings import Settings
 from amu.learner.sweeps.grid import expand, read_config
+from amu.learner.training.loop import Trainer
 from amu.memory import InputError, Memory
 
 FAULTY = """
@@ -53,8 +53,8 @@ def ledger(store, out):
 
 @pytest.fixture
 def trainings(monkeypatch):
-    calls, train = [], task_module.train
-    monkeypatch.setattr(task_module, "train", lambda *arguments: calls.append(1) or train(*arguments))
+    calls, train = [], Trainer.train
+    monkeypatch.setattr(Trainer, "train", lambda *arguments: calls.append(1) or train(*arguments))
     return calls
 
 
@@ -192,25 +192,25 @@ def test_the_whole_grid_is_checked_first(amu, data, tmp_path, grid, cause):
 
 
 @pytest.mark.parametrize(
-    ("places", "resources", "learners"),
+    ("asked", "resources", "learners"),
     [
-        (Places(2, "auto", runs=9), {"CPU": 7, "memory": 1e12}, 3),
-        (Places(1, "auto", runs=9), {"CPU": 64, "memory": 7e9}, 4),
-        (Places(1, "auto", runs=9, per_gpu=3), {"CPU": 64, "GPU": 2, "memory": 1e12}, 6),
-        (Places(1, "cpu", runs=9), {"CPU": 64, "GPU": 2, "memory": 1e12}, 9),
+        (ResourceRequest(2, "auto", runs=9), {"CPU": 7, "memory": 1e12}, 3),
+        (ResourceRequest(1, "auto", runs=9), {"CPU": 64, "memory": 7e9}, 4),
+        (ResourceRequest(1, "auto", runs=9, per_gpu=3), {"CPU": 64, "GPU": 2, "memory": 1e12}, 6),
+        (ResourceRequest(1, "cpu", runs=9), {"CPU": 64, "GPU": 2, "memory": 1e12}, 9),
     ],
 )
-def test_as_many_learners_as_cores_memory_and_gpus_allow(places, resources, learners):
-    assert places.learners([resources]) == learners
+def test_as_many_learners_as_cores_memory_and_gpus_allow(asked, resources, learners):
+    assert asked.learners([resources]) == learners
 
 
 def test_a_clusters_learners_are_counted_node_by_node():
-    nodes, places = [{"CPU": 6, "memory": 1e12}] * 2, Places(1, "auto", runs=3, on_cluster=True)
-    assert places.default_threads(nodes) == 3
-    assert Places(4, "auto", runs=3).learners(nodes) == 2
-    assert Places(4, "auto", runs=3, on_cluster=True).wanted(nodes) == 3
-    assert Places(4, "cuda", per_gpu=2).demand(nodes) == {"CPU": 4, "GPU": 0.5}
-    assert ("memory" in places.demand(nodes), "memory" in places.demand([{"CPU": 6, "memory": 4e9}])) == (False, True)
+    nodes, request = [{"CPU": 6, "memory": 1e12}] * 2, ResourceRequest(1, "auto", runs=3, on_cluster=True)
+    assert request.default_threads(nodes) == 3
+    assert ResourceRequest(4, "auto", runs=3).learners(nodes) == 2
+    assert ResourceRequest(4, "auto", runs=3, on_cluster=True).wanted(nodes) == 3
+    assert ResourceRequest(4, "cuda", per_gpu=2).demand(nodes) == {"CPU": 4, "GPU": 0.5}
+    assert ("memory" in request.demand(nodes), "memory" in request.demand([{"CPU": 6, "memory": 4e9}])) == (False, True)
 
 
 @pytest.mark.parametrize("config", sorted(ROOT.glob("experiments/*.toml")), ids=lambda p: p.stem)

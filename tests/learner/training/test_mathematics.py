@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from helpers import step_of
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,8 +13,8 @@ from amu.evaluation import check_recall, score
 from amu.learner.methods.amu import Amu
 from amu.learner.methods.icarl import Icarl
 from amu.learner.models.backbones import resnet32
-from amu.learner.models.network import Network, class_mean, nearest_mean
-from amu.learner.objective import Step
+from amu.learner.models.inference_model import class_mean, nearest_mean
+from amu.learner.models.network import Network
 from amu.learner.training.exemplars import Images, herd, split_in_half
 from amu.learner.training.optimizers import orthogonalise
 
@@ -63,7 +64,14 @@ def test_the_loss_is_distillation_on_new_images_plus_classification_on_exemplars
     logits = classifier(weights).logits(torch.tensor(features))
     old_model = classifier(old_weights).logits if old else None
     loss = method().loss(
-        Step(torch.tensor(old_features), torch.tensor(labels), new, None, logits, old, old_model, None, 1)
+        step_of(
+            images=torch.tensor(old_features),
+            labels=torch.tensor(labels),
+            new=new,
+            logits=logits,
+            old_classes=old,
+            old_model=old_model,
+        )
     )
     assert loss.item() == pytest.approx((distillation + classification) / len(labels), rel=1e-5)
 
@@ -93,7 +101,7 @@ def test_nme_picks_the_nearest_mean_of_normalised_exemplars(seed, classes):
 
 @given(seeds, st.integers(1, 9))
 def test_the_halves_share_nothing_and_an_odd_exemplar_trains(seed, count):
-    images = Images(np.arange(count), np.arange(count, dtype=np.uint8))
+    images = Images.of(np.arange(count), np.arange(count, dtype=np.uint8))
     training, held_out = (half["a"] for half in split_in_half({"a": images}, seed))
     assert (len(training), len(held_out)) == (math.ceil(count / 2), count // 2)
     assert sorted([*training.ids, *held_out.ids]) == list(range(count))

@@ -6,16 +6,14 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
-from helpers import exemplar_ids, outcome, quick_run
+from helpers import exemplar_ids, outcome, quick_run, step_of
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import log_softmax, softmax
 
 from amu.learner.methods.balanced import Balanced
 from amu.learner.models.hardware import Hardware
-from amu.learner.objective import Step
 from amu.learner.runs.folder import RunFolder
-from amu.learner.runs.plan import Plan
 from amu.learner.settings import Settings
 from amu.learner.training.batches import Batches
 from amu.learner.training.exemplars import Images
@@ -35,14 +33,14 @@ def test_the_balanced_loss_equals_a_plain_reference():
     expected -= 0.5 * 0.25 * 4 * (softmax(old / 2, 1) * log_softmax(logits[:, :3] / 2, 1)).sum(1).mean()
     tensors = map(torch.tensor, (labels, logits, old, shares))
     labels, logits, old, shares = tensors
-    step = Step(None, labels, 2, None, logits, 3, lambda _: old, shares, 0.25)
+    step = step_of(labels=labels, logits=logits, old_classes=3, old_model=lambda _: old, shares=shares, repeated=0.25)
     assert Balanced(distillation=0.5, smoothing=0).loss(step).item() == pytest.approx(expected)
 
 
 def test_classes_that_look_alike_get_equal_logits_however_often_they_come_up():
     labels, shares = torch.tensor([0] * 9 + [1]), torch.tensor([0.9, 0.1])
     logits = torch.zeros(2, requires_grad=True)
-    Balanced().loss(Step(None, labels, 10, None, logits.expand(10, 2), 0, None, shares, 0)).backward()
+    Balanced().loss(step_of(labels=labels, logits=logits.expand(10, 2), shares=shares)).backward()
     assert logits.grad.abs().max() < 1e-6
 
 
@@ -58,7 +56,7 @@ def test_rounds_keep_to_the_quota_and_to_the_images_of_the_recall_update(sizes, 
     *old, new = sizes
     settings = Settings(epochs=epochs, batch_size=16, access_limit=limit, sample_budget=budget)
     held = {name: min(sizes[name], exemplars) for name in old}
-    rounds = streamed_rounds(Plan(settings, [old, [new]], 1, sizes=sizes), 1, held, {}, 3)
+    rounds = streamed_rounds(settings, 1, sizes, held, {}, 3)
     drawn = sum(map(Counter, rounds.draws), Counter())
     assert limit is None or len(drawn) <= limit
     assert budget is None or drawn.total() <= budget
@@ -76,7 +74,7 @@ def test_a_stream_shows_every_image_before_any_twice_and_keeps_its_size(store):
         tasks = iter(Run(memory, Rules([["a"], ["b"]], exemplars=5)))
         everything = Images.decode(next(tasks)[0].read_class("a"), 16, "whole")
         stream = Stream({"a": everything[:5]}, Rounds(10, draws=[{"a": 2}] * 10), next(tasks)[0], {"a": 7})
-        held = [exemplars["a"] for exemplars in stream]
+        held = [exemplars["a"] for exemplars in stream.each_round(dict)]
     assert all(len(set(images.ids)) == len(images) == 5 for images in held)
     assert sorted(np.concatenate([images.ids[:2] for images in held])) == list(everything.ids)
     assert all((after.ids[2:] == before.ids[:3]).all() for before, after in pairwise(held[3:]))

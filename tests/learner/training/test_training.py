@@ -5,15 +5,18 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from amu.learner.inference.backbone_file import PIXEL_MEAN, PIXEL_SPREAD
 from amu.learner.models.backbones import convnet, resnet32
 from amu.learner.models.cpu.small_maps import convolve
 from amu.learner.models.hardware import Hardware
-from amu.learner.models.network import Frozen, Network
-from amu.learner.runs.plan import Plan
+from amu.learner.models.inference_model import InferenceModel
+from amu.learner.models.inputs import as_input
+from amu.learner.models.network import Network
+from amu.learner.runs.parts import Parts
 from amu.learner.settings import Settings
-from amu.learner.training.batches import PIXEL_MEAN, PIXEL_SPREAD, Batches, as_input
+from amu.learner.training.batches import Batches
 from amu.learner.training.exemplars import Images
-from amu.learner.training.loop import train
+from amu.learner.training.loop import Trainer
 from amu.learner.training.rounds import Rounds
 from amu.learner.training.stream import Stream
 
@@ -63,7 +66,7 @@ def test_the_frozen_copy_matches_the_network_whatever_else_is_in_the_batch(backb
         for _ in range(20):
             network.backbone(images)
         expected = network.eval().backbone(images)
-    frozen = Frozen(network, hardware)
+    frozen = InferenceModel(network, hardware)
     tolerance = 1e-4 if hardware.dtype == torch.float32 else 0.05
     for count in 12, 1:
         error = (frozen.features(pixels[:count]) - expected[:count]).norm(dim=1) / expected[:count].norm(dim=1)
@@ -110,21 +113,14 @@ class Operators(TorchDispatchMode):
 def test_no_step_reads_a_value_back_from_the_device(recipe, method):
     """On CUDA each of these operators makes the host wait."""
     settings = Settings(recipe=recipe, method=method, epochs=1, batch_size=8, image_size=16).with_recipe()
-    plan = Plan(settings, [["a"], ["b"]], 1)
-    network = Network(plan.parts.backbone)
+    parts = Parts(settings, {})
+    network = Network(parts.backbone)
     network.grow(1, seed=0)
-    new, old = ({name: Images(np.arange(16), noise(16))} for name in "ba")
+    new, old = ({name: Images.of(np.arange(16), noise(16))} for name in "ba")
     operators, after_step = Operators(), []
+    trainer = Trainer(settings, 1, parts.objective, FLOAT32, lambda _: after_step.append(operators.calls.copy()), 50)
     with operators:
-        train(
-            network,
-            new,
-            Stream(old, Rounds(1)),
-            1,
-            plan,
-            FLOAT32,
-            lambda images: after_step.append(operators.calls.copy()),
-        )
+        trainer.train(network, new, Stream(old, Rounds(1)), {})
     during = after_step[-1] - after_step[0]
     assert during["convolution_backward"]
     assert not {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "equal", "lift_fresh"} & set(during)
