@@ -22,7 +22,7 @@ class Origin(BaseModel):
     data: dict[str, str]
     own_store: bool
     code: dict[str, str] = {}
-    revision: int = 1  # see plan.REVISION
+    revision: int = 1  # see settings.REVISION
     notes: list[str]
 
 

@@ -2,12 +2,17 @@
 
 import logging
 import warnings
+from collections.abc import Mapping
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ...memory import InputError
+from ..inference.backbone_file import BackboneDescription
 from .inputs import as_input
+from .pretrained import Pretrained
 
 
 class _FromBytes(nn.Module):
@@ -40,3 +45,11 @@ def to_onnx(backbone: nn.Module, image_size: int) -> bytes:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
     return program.model_proto.SerializeToString()
+
+
+def own_backbone_as_onnx(
+    module: nn.Module, weights: Mapping[str, NDArray[Any]], description: BackboneDescription
+) -> bytes:
+    """A user's own backbone with these weights, so that a saved model needs none of their code."""
+    module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    return to_onnx(Pretrained(module.eval(), description), description.image_size)

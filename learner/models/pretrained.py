@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -64,9 +65,12 @@ class Pretrained(nn.Module):
             weights = {name: arrays.get_tensor(name) for name in arrays.keys() if name != TRAINED_ON}  # noqa: SIM118
             return cls(_with_weights(description, weights), description)
 
+    def weights(self) -> dict[str, NDArray[Any]]:
+        return {name: tensor.cpu().contiguous().numpy() for name, tensor in self.module.state_dict().items()}
+
     def to_bytes(self, trained_on: Ids | None = None) -> bytes:
         """`trained_on` has the ids of the images that a run has trained it on."""
-        arrays = {name: tensor.cpu().contiguous().numpy() for name, tensor in self.module.state_dict().items()}
+        arrays = self.weights()
         if trained_on is not None and len(trained_on):
             arrays[TRAINED_ON] = trained_on
         return backbone_bytes(self.description, arrays)

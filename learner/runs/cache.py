@@ -10,9 +10,7 @@ from contextlib import contextmanager, suppress
 from ...evaluation import Score
 from ...memory import InputError
 from ..catalogue import METHODS
-from .folder import RunFolder
 from ..host import release
-from .plan import Plan
 from ..settings import Role, with_role, without_unrecorded
 from .folder import RunFolder
 from .plan import Plan

@@ -14,7 +14,7 @@ from ...memory.files import safetensors_metadata
 from ...memory.records import Ids
 from ..models.discriminant import Moments
 from ..models.network import MakeBackbone, Network
-from .folder import MOMENTS, NETWORK, checkpoint_metadata
+from .folder import MOMENTS, NETWORK, checkpoint_metadata, under
 
 METHOD = "method."
 
@@ -36,8 +36,8 @@ class History:
 class Checkpoint:
     """`means` and `exemplars` have one entry for each class, in the order taught.
 
-    `values` and `features` have a row for each exemplar in turn: what the method keeps with it, and what the learners of
-    --compare are fitted on. `state` is the method's, packed. A frozen backbone's classifier is made from `moments`.
+    `values` and `features` have a row for each exemplar in turn: what the method keeps with it, and what the learners
+    of --compare are fitted on. `state` is the method's, packed. A frozen backbone's classifier is made from `moments`.
     """
 
     network: Network
@@ -70,7 +70,7 @@ class Checkpoint:
     def from_bytes(cls, content: bytes, backbone: MakeBackbone) -> Self:
         tensors = safetensors.torch.load(content)
         exemplars = tensors["exemplar_ids"].split(tensors["exemplar_counts"].tolist())
-        moments = {name: tensor.numpy() for name, tensor in _under(MOMENTS, tensors).items()}
+        moments = {name: tensor.numpy() for name, tensor in under(MOMENTS, tensors).items()}
         return cls(
             network=_network(tensors, backbone),
             means=tensors["means"],
@@ -78,7 +78,7 @@ class Checkpoint:
             record=TaskRecord.model_validate_json(safetensors_metadata(content)["record"]),
             values=tensors.get("values"),
             features=tensors.get("features"),
-            state=_under(METHOD, tensors),
+            state=under(METHOD, tensors),
             moments=Moments(**moments) if moments else None,
             history=History(*map(tensors.get, History.__dataclass_fields__)),
         )
@@ -100,8 +100,4 @@ def _weights(network: Network) -> dict[str, Tensor]:
 
 
 def _network(tensors: dict[str, Tensor], backbone: MakeBackbone) -> Network:
-    return Network.with_weights(backbone, _under(NETWORK, tensors))
-
-
-def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+    return Network.with_weights(backbone, under(NETWORK, tensors))

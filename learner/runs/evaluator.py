@@ -15,9 +15,9 @@ from ...evaluation.metrics import Calibration, Labels
 from ...memory import Memory, Samples
 from ...memory.decoding import Pixels
 from ..inference.classifier import calibrate
-from .checkpoint import Checkpoint, load_snapshot
 from ..models.hardware import Hardware
 from ..models.inference_model import InferenceModel, nearest_mean, top_class
+from .checkpoint import Checkpoint, load_snapshot
 from .plan import Plan
 
 CLASSES_PER_CALL = 25

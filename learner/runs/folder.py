@@ -1,10 +1,10 @@
 """A run's folder."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import Field
 from safetensors import SafetensorError, safe_open
@@ -12,13 +12,15 @@ from safetensors import SafetensorError, safe_open
 from ...evaluation import Results, TaskRecord
 from ...memory.errors import CannotResume, InputError
 from ...memory.files import named_like, remove_own, require_format, write_atomically, write_json
+from ...memory.records import Ids
 from ..inference.saved_model import BACKBONES, MODEL_FILE, SavedModel, read_model_file
-from ..settings import UNRECORDED, Settings
 from ..out_folder import LOCK, Origin, OutFolder, read_model
+from ..settings import UNRECORDED, Settings
 
 CHECKPOINT_FORMAT = 1
 MODEL_LOCK = ".model.lock"
 NETWORK, MOMENTS = "network.", "moments."  # how the names of a checkpoint's arrays begin
+Array = TypeVar("Array")
 
 
 class Manifest(Origin):
@@ -124,3 +126,13 @@ class RunFolder(OutFolder[Manifest]):
 
 def checkpoint_metadata(record: TaskRecord) -> dict[str, str]:
     return {"format": str(CHECKPOINT_FORMAT), "record": record.model_dump_json()}
+
+
+def under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The arrays whose names begin with `prefix`, by the rest of their names."""
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def learned_ids(arrays: Any) -> Ids:
+    """The images that a checkpoint's run has trained on. Of release 0.1's, only the exemplars are known."""
+    return arrays.get_tensor("learned_ids" if "learned_ids" in arrays.keys() else "exemplar_ids")  # noqa: SIM118

@@ -10,10 +10,10 @@ from typing import Protocol
 from ...evaluation import Results, Score, TaskRecord, TaskResult
 from ...memory import Memory
 from ...memory.errors import CannotResume
-from .plan import Plan
-from .preparation import Job
 from ..progress import Observer
 from .cache import TaskCache, training_key
+from .plan import Plan
+from .preparation import Job
 
 
 @dataclass(frozen=True)

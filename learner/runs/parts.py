@@ -6,10 +6,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ...memory import InputError
-from ..catalogue import BUILT_IN, METHODS
-from .plugins import explain_failure, load_plug_in, parameters_for
-from ..catalogue import is_plug_in
+from ..catalogue import BUILT_IN, METHODS, is_plug_in
 from ..settings import Settings
+from .plugins import explain_failure, load_plug_in, parameters_for
 
 if TYPE_CHECKING:
     from torch import nn

@@ -10,13 +10,12 @@ from typing import Any
 from ...memory import ClassIndex, InputError, Rules
 from ...memory.decoding import Framing
 from ...memory.errors import name_some
-from ..catalogue import BUILT_IN, BACKBONES, METHODS, PRETRAINED_SIZE
-from .parts import Parts
-from ..catalogue import is_plug_in
-from .plugins import plug_in_file, literal, read_plug_in
+from ..catalogue import BACKBONES, BUILT_IN, METHODS, PRETRAINED_SIZE, is_plug_in
 from ..inference.backbone_file import weights_digest
 from ..recipes import RECIPES
 from ..settings import REVISION, Settings
+from .parts import Parts
+from .plugins import literal, plug_in_file, read_plug_in
 
 MOST_DEFAULT_THREADS = 16  # a batch of small images has no work for more
 SMALLEST_DEFAULT_SIZE = 32

@@ -7,18 +7,17 @@ from pathlib import Path
 
 from ...memory import InputError
 from ...memory.errors import name_some
-from ...memory.records import Ids
 from ...memory.index import fingerprint
+from ...memory.records import Ids
 from ..catalogue import BUILT_IN
+from ..progress import Observer
+from ..settings import PLACE, REVISION, UNRECORDED, Settings, flag
 from .class_order import divide_into_tasks
 from .data import Data
 from .folder import Manifest, RunFolder
-from ..settings import REVISION
 from .parent import Parent
 from .plan import Plan, make_plan
 from .plugins import IMPORTS, changed_files, digests
-from ..progress import Observer
-from ..settings import PLACE, UNRECORDED, Settings, flag
 
 
 @dataclass(frozen=True)

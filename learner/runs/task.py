@@ -146,7 +146,9 @@ class TaskLearner:
             if name not in stored or not np.array_equal(ids[rows], stored[name].ids):
                 raise CannotResume("the last checkpoint's exemplars are not those in the ledger: give them up")
             samples = stored[name]
-            images = Images.unseen(samples) if self._means_last else Images.decode(samples, plan.image_size, plan.framing)
+            images = (
+                Images.unseen(samples) if self._means_last else Images.decode(samples, plan.image_size, plan.framing)
+            )
             if previous.values is not None:
                 images = replace(images, values=previous.values.numpy()[start + rows])
             exemplars[name], start = images, start + len(ids)

@@ -14,10 +14,10 @@ from PIL import Image
 
 from amu.cluster import run, sweep
 from amu.learner.models.network import Network
-from amu.learner.training.optimizers import Optimizer
 from amu.learner.models.other_backbones import Adapted, pretrained
 from amu.learner.runs.plugins import parameters_for
 from amu.learner.settings import Settings
+from amu.learner.training.optimizers import Optimizer
 from amu.memory import InputError, verify
 
 METHOD = """

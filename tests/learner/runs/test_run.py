@@ -5,10 +5,10 @@ from statistics import fmean
 import pytest
 from helpers import exemplar_ids, outcome, quick_run, write_class, write_data
 
+from amu.learner.progress import Observer
 from amu.learner.runs import task as task_module
 from amu.learner.runs.folder import RunFolder
 from amu.learner.training.loop import Trainer
-from amu.learner.progress import Observer
 from amu.memory import InputError, Memory, Store
 
 
