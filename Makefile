@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := cli cluster evaluation learner memory
 
-.PHONY: install demo test lint wheel
+.PHONY: install demo test test-slow gpu-check lint wheel
 
 install: .venv/.installed
 
@@ -17,7 +17,19 @@ demo: install
 
 # Much of the time goes on starting processes. Idle compute threads must sleep, or two tests slow each other.
 test: install
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 -m "not slow"
+
+# The slow tests, and the CUDA branches on a pretend GPU of each kind.
+test-slow: install
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 -m slow
+	for precision in bfloat16 float16; do \
+		PRETEND_CUDA=$$precision OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 tests/gpu || exit 1; \
+	done
+
+# For a machine with a GPU. It downloads nothing.
+gpu-check: install
+	$(BIN)/python benchmarks/gpu_check.py
+	$(BIN)/pytest --quiet tests/gpu
 
 wheel: install
 	rm -rf build dist

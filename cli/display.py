@@ -18,6 +18,7 @@ class Display(Terminal):
     _plan: Plan
     _first_task: int | None = None
     _started = 0.0
+    _has_headings = False
 
     def starting(self, plan: Plan, learned: int, notes: list[str]) -> None:
         self._plan, settings = plan, plan.settings
@@ -35,7 +36,6 @@ class Display(Terminal):
             self._say("This folder already holds the run.")
         elif learned > plan.inherited:
             self._say(f"Resuming after task {learned}.")
-        self._console.print("\n" + ROW.format(*HEADINGS), style="bold")
         self.begin("Starting", sum(map(plan.train_images, range(learned, len(plan.tasks)))))
 
     def learning(self, task: int) -> None:
@@ -44,6 +44,9 @@ class Display(Terminal):
         self._progress.update(self._bar, description=f"Task {task + 1} of {len(self._plan.tasks)}")
 
     def scored(self, task: int, result: TaskResult) -> None:
+        if not self._has_headings:
+            self._console.print("\n" + ROW.format(*HEADINGS), style="bold")
+            self._has_headings = True
         accuracies = (f"{result.accuracy[kind]:.1f}" for kind in ("cnn", "nme"))
         counts = (len(result.swapped), len(result.denied), f"{result.samples_read:,}")
         times = (f"{result.train_seconds:.1f} s", self._time_left(task))

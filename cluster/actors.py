@@ -63,12 +63,12 @@ class MemoryActor(Actor, Memory):
 class ComputingActor(Actor):
     """Serves any run that has its memory, so that a sweep's points can take turns on it."""
 
-    def start(self, memory: Any, borrowed_gpus: list[str], drivers_version: str) -> None:
+    def start(self, memory: Any, drivers_version: str) -> None:
         """Apart from the constructor, whose errors reach the driver only as a dead actor."""
         restore_home()
         if (here := release()) != drivers_version:
             raise InputError(f"{socket.gethostname()} has AMU {here}: install {drivers_version} on every node")
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus() or borrowed_gpus)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus())  # an actor without any would see them all
         self._memory = cast(Memory, Remote(memory))
         collect_seldom()
         importlib.import_module("..learner.runs.in_process", __package__)  # loads torch while the others do
@@ -106,7 +106,14 @@ class ProgressActor:
         return self._trained.pop(run, 0)
 
 
-class LearnerActor(ComputingActor):
+class LearnerActor(EvaluatorActor):
+    """On a GPU it is its own evaluator."""
+
+    def announcement(self, device: str) -> str:
+        from ..learner.models.hardware import Hardware
+
+        return Hardware.find(device).announcement()
+
     def learn(self, assignment: Assignment, evaluator: Any, progress: Any) -> bytes:
         from ..learner.runs.task import TaskLearner
 
@@ -119,7 +126,8 @@ class LearnerActor(ComputingActor):
                 progress.add.remote(assignment.plan.run, unreported)
                 unreported, reported_at = 0, time.monotonic()
 
-        check = partial(Remote(evaluator).check, assignment.plan)
-        checkpoint = TaskLearner(assignment, self._memory, check, count).learn()
+        check = partial(self.check if self.gpus() else Remote(evaluator).check, assignment.plan)
+        gpu_share = ray.get_runtime_context().get_assigned_resources().get("GPU", 1)
+        checkpoint = TaskLearner(assignment, self._memory, check, count, gpu_share).learn()
         Remote(progress).add(assignment.plan.run, unreported)
         return checkpoint

@@ -1,11 +1,12 @@
 """One run, from the user's data to its results."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from ..evaluation import Results
+from ..learner.host import may_have_gpu
 from ..learner.progress import Observer
 from ..learner.runs.cache import TaskCache
 from ..learner.runs.data import Data, require_no_exclusion
@@ -70,7 +71,7 @@ def opened(
 ) -> Iterator[tuple[Data, list[Node]]]:
     """The data, from its server if the cluster has one, and the nodes that could take a learner."""
     if not settings.address:
-        yield Data.open(data, out, observer, exclude), [this_machine()]
+        yield Data.open(data, out, observer, exclude), [this_machine(settings.device)]
         return
     with joined(Path(data), settings.address):
         from .calls import Remote
@@ -96,12 +97,23 @@ def start_workers(store: Path, settings: Settings, request: ResourceRequest, obs
         from ..learner.runs.in_process import LocalWorkers
 
         with closing(LocalWorkers(store)) as workers:
+            observer.notice(workers.announcement(settings.device))
             yield workers
         return
-    with nullcontext() if settings.address else private_ray(int(this_machine()["CPU"])):
+    with nullcontext() if settings.address else _on_this_machine(settings.device, observer):
         from .pool import Pool
         from .server import find_server, start_memory
 
         with closing(Pool(find_server(store) or start_memory(store), request, observer.notice)) as pool:
-            pool.await_first_group()
+            observer.notice(pool.announcement(settings.device))
             yield pool
+
+
+def _on_this_machine(device: str, observer: Observer) -> AbstractContextManager[object]:
+    machine = this_machine(device)
+    if device == "auto" and may_have_gpu() and not machine["GPU"]:  # the learner won't see it, and can't say why
+        from ..learner.models.hardware import Hardware
+
+        if warning := Hardware.find(device).warning:
+            observer.notice(warning)
+    return private_ray(int(machine["CPU"]), int(machine["GPU"]))

@@ -19,7 +19,7 @@ from ..memory import Memory
 from .actors import PROGRESS_SECONDS, ProgressActor
 from .calls import Call, Remote, WorkerLost, lasting_here
 from .capacity import AUTOSCALER_SECONDS, POLL_SECONDS, REPLACEMENT_SECONDS, CapacityWait, nodes_with
-from .resources import ResourceRequest
+from .resources import Node, ResourceRequest
 from .worker_group import WorkerGroup
 
 ATTEMPTS = 3  # a task that kills its worker would otherwise go on for ever
@@ -33,9 +33,11 @@ class Pool:
         nodes = nodes_with({})
         self.memory, self._memory_actor, self._tell = cast(Memory, Remote(memory)), memory, tell
         self.learners = self._startable = request.wanted(nodes)
-        self._demand, self._scorer = request.demand(nodes), None
-        if request.runs == 1 and not request.on_cluster and nodes[0]["CPU"] >= 2 * request.threads:
-            self._scorer = {"CPU": request.threads, "GPU": int("GPU" in self._demand and nodes[0].get("GPU", 0) > 1)}
+        self._demand = request.demand(nodes)
+        self._scorer: Node | None = None
+        has_room_for_two = all(nodes[0].get(name, 0) >= 2 * amount for name, amount in self._demand.items())
+        if request.runs == 1 and not request.on_cluster and has_room_for_two:
+            self._scorer = self._demand
         self._progress = ray.remote(ProgressActor).options(**lasting_here()).remote()
         self._groups: set[WorkerGroup] = set()
         self._placed: set[WorkerGroup] = set()
@@ -47,8 +49,9 @@ class Pool:
         for _ in range(self.learners):
             self._starting.submit(self._start_group)
 
-    def await_first_group(self) -> None:
-        self._idle.put(self._take())
+    def announcement(self, device: str) -> str:
+        """It waits for the first group."""
+        return self._on_a_group(lambda group: Remote(group.learner).announcement(device), "starting")
 
     def learn(self, assignment: Assignment, advance: Callable[[int], None]) -> bytes:
         counted = 0

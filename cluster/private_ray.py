@@ -45,8 +45,8 @@ class Access(NamedTuple):
 
 
 @contextmanager
-def private_ray(cpus: int, gpus: int | None = None, metrics: bool = False) -> Iterator[Access]:
-    """`gpus` is what Ray should schedule as GPUs; by default, those that it finds."""
+def private_ray(cpus: int, gpus: int = 0, metrics: bool = False) -> Iterator[Access]:
+    """Ray schedules this many cores and GPUs."""
     token = secrets.token_hex(32)
     # Not under TMPDIR, which can be too long for the 107 bytes of a socket's path.
     with (

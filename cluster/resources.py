@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil
-from pathlib import Path
 
 import psutil
 
-from ..learner.host import allowed_cores
+from ..learner.host import allowed_cores, may_have_gpu
 from ..learner.runs.plan import MOST_DEFAULT_THREADS
 
 BYTES_PER_LEARNER = 1_500_000_000  # with its evaluator, at CIFAR's size
@@ -17,9 +16,13 @@ LEARNERS_ASKED_OF_A_CLUSTER = 32
 Node = Mapping[str, float]  # its resources, as Ray names them
 
 
-def this_machine() -> Node:
-    """What a private Ray will count, without loading Ray or torch."""
-    gpus = len(list(Path("/dev").glob("nvidia[0-9]*")))
+def this_machine(device: str) -> Node:
+    """What a private Ray gets. Ray's own count of GPUs includes those that torch can't use, such as Apple's."""
+    gpus = 0
+    if device != "cpu" and may_have_gpu():
+        from ..learner.models.gpus import usable_gpus
+
+        gpus = usable_gpus()
     return {"CPU": allowed_cores(), "GPU": gpus, "memory": psutil.virtual_memory().total * RAYS_SHARE_OF_MEMORY}
 
 

@@ -13,7 +13,8 @@ from .resources import Node
 
 
 class WorkerGroup:
-    """The checker computes on the learner's cores while the learner waits for it.
+    """The checker computes on the learner's cores while the learner waits for it. A learner with a GPU is its own
+    checker, as a GPU may admit only one process.
 
     With `scorer`, an actor with those resources scores beside the next task. Otherwise the checker does, between tasks.
     """
@@ -29,11 +30,11 @@ class WorkerGroup:
 
     def start(self, memory: Any) -> None:
         learner = Remote(self.learner)
-        # Actors that ask for no CPU start even when all are held.
-        self.checker = self._create(EvaluatorActor, num_cpus=0, scheduling_strategy=on_node(learner.node()))
+        self.checker = self.learner
+        if not learner.gpus():  # actors that ask for no CPU start even when all are held
+            self.checker = self._create(EvaluatorActor, num_cpus=0, scheduling_strategy=on_node(learner.node()))
         self.scorer = self.scorer or self.checker
-        terms = memory, learner.gpus(), release()
-        for start in [actor.start.remote(*terms) for actor in self._actors]:
+        for start in [actor.start.remote(memory, release()) for actor in self._actors]:
             Call(start).result()
 
     def is_alive(self) -> bool:

@@ -1,4 +1,4 @@
-"""Private functions of Ray and torch are each called in one file, behind an upper bound on the version."""
+"""Private functions of Ray and torch are gathered in a few files, behind an upper bound on the version."""
 
 import re
 import tomllib
@@ -13,10 +13,12 @@ SOURCE = [
 ]
 
 
-@pytest.mark.parametrize(("package", "file"), [("ray", "ray_internals.py"), ("torch", "onednn.py")])
-def test_private_functions_are_in_one_file_and_the_version_is_bounded(package, file):
+@pytest.mark.parametrize(
+    ("package", "files"), [("ray", {"ray_internals.py"}), ("torch", {"torch_internals.py", "onednn.py"})]
+)
+def test_private_functions_are_gathered_and_the_version_is_bounded(package, files):
     private = re.compile(rf"\b{package}(\.\w+)*(\.| import )_[a-z]")
-    assert [each.name for each in SOURCE if private.search(each.read_text())] == [file]
+    assert {each.name for each in SOURCE if private.search(each.read_text())} == files
     dependencies = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
     (bounds,) = (each.specifier for each in dependencies if each.name == package)
     assert (version(package) in bounds, "<" in {bound.operator for bound in bounds}) == (True, True)

@@ -1,5 +1,6 @@
 """A view as a sparse vector: a colour histogram, joined to parts or to a pretrained network's features."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -8,21 +9,19 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
 from ...memory import InputError
 from ...memory.decoding import Pixels, Preparation
 from ...memory.sources import Item
-from ..models.extractor import PretrainedExtractor
-from ..models.hardware import Hardware
-from ..models.pretrained import Pretrained
+from ..host import allowed_cores
+from ..inference.predictor import Extractor
+from ..models.backbone_cache import cached_backbone
+from ..models.engine import Engine
 from .estimator import Views
+from .sift import dense_sift
 
-SIDE, BATCH = 128, 60  # a multiple of the extractor's own batch on a CPU
+SIDE, BATCH = 128, 64
 COLOUR_BINS, LEAST_SHARE, DARKEST_FOREGROUND = 6, 0.01, 16
-CELL, CELLS, STRIDE, ORIENTATIONS = 6, 4, 4, 8
 DETECTORS, SAMPLED_VIEWS, SAMPLED_PATCHES, LEAST_VIEWS_FOR_PARTS = 1000, 512, 40_000, 100
 ACTIVE_SHARE = 0.1
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
@@ -81,14 +80,12 @@ class ImageFeatures:
 
     def _parts(self, pixels: Pixels) -> Views:
         """Each detector's best match, wherever it is."""
-        detectors = torch.from_numpy(self.arrays["detectors"])
-        return torch.stack([(patches @ detectors.T).amax(0) for patches in dense_sift(pixels)]).numpy()
+        return np.stack([(dense_sift(image) @ self.arrays["detectors"].T).max(0) for image in pixels])
 
     @cached_property
-    def _deep(self) -> PretrainedExtractor:
-        return PretrainedExtractor(
-            Pretrained.named(self.backbone, SIDE), Hardware.claim("auto", torch.get_num_threads())
-        )
+    def _deep(self) -> Extractor:
+        """Exact, as a small change can move a channel across the cut."""
+        return Engine("auto", None, exact=True, tell=warnings.warn).extractor(cached_backbone(self.backbone, SIDE))
 
 
 def colour_histogram(image: Pixels) -> Views:
@@ -100,36 +97,24 @@ def colour_histogram(image: Pixels) -> Views:
     return np.where(shares < LEAST_SHARE, 0, shares).astype(np.float32)
 
 
-def dense_sift(pixels: Pixels) -> Tensor:
-    """Upright SIFT descriptors on a grid, of shape (images, positions, 128). Those of flat patches are near zero."""
-    down, across = torch.gradient(torch.from_numpy(pixels).float().mean(3) / 255, dim=(1, 2))
-    turns = torch.atan2(down, across)[:, None] * (ORIENTATIONS / (2 * torch.pi))
-    apart = (turns - torch.arange(ORIENTATIONS)[:, None, None] + ORIENTATIONS / 2) % ORIENTATIONS - ORIENTATIONS / 2
-    votes = (1 - apart.abs_()).relu_() * torch.hypot(down, across)[:, None]
-    cells = functional.avg_pool2d(functional.avg_pool2d(votes, 2), CELL // 2, 1)
-    patches = functional.unfold(cells, CELLS, dilation=CELL // 2, stride=STRIDE // 2).transpose(1, 2)
-    clipped = functional.normalize(patches, dim=2, eps=0.02).clamp_(max=0.2)
-    return functional.normalize(clipped, dim=2, eps=0.5)
-
-
 def _fit_detectors(files: Sequence[str], preparation: Preparation) -> Views:
     from sklearn.cluster import MiniBatchKMeans
 
     random = np.random.default_rng(0)
     sample = [files[at] for at in random.permutation(len(files))[:SAMPLED_VIEWS]]
-    patches = torch.cat([dense_sift(pixels).flatten(0, 1) for pixels in _batches(sample, preparation)])
-    patches = patches[patches.norm(dim=1) > 0.99]
+    patches = np.concatenate([dense_sift(image) for pixels in _batches(sample, preparation) for image in pixels])
+    patches = patches[np.linalg.norm(patches, axis=1) > 0.99]
     if len(patches) < DETECTORS:
         raise InputError("these views have too little detail to learn parts from")
-    chosen = patches.numpy()[random.permutation(len(patches))[:SAMPLED_PATCHES]]
+    chosen = patches[random.permutation(len(patches))[:SAMPLED_PATCHES]]
     centres = (
         MiniBatchKMeans(DETECTORS, init="random", n_init=1, max_iter=5, random_state=0).fit(chosen).cluster_centers_
     )
-    return functional.normalize(torch.from_numpy(centres)).numpy()
+    return centres / np.linalg.norm(centres, axis=1, keepdims=True)
 
 
 def _batches(files: Sequence[str], preparation: Preparation, skip: Skip = _refuse) -> Iterator[Pixels]:
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+    with ThreadPoolExecutor(allowed_cores()) as pool:
         for start in range(0, len(files), BATCH):
             part, images = files[start : start + BATCH], []
             views = pool.map(lambda file: Item(file, None, file).view(preparation), part)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,23 +15,19 @@ from ...memory.records import digest_of
 from ..inference.backbone_file import weights_digest
 from .clvq import CategoryLVQ, MarginLVQ
 from .estimator import Views
+from .features import DEFAULT_BACKBONE, ImageFeatures
 from .labels import Labelled, read_labels
 from .own_features import TableFeatures
-
-if TYPE_CHECKING:
-    from .features import ImageFeatures
 
 IMAGE_KINDS = ("deep", "parts")
 Answer = dict[str, float | None]
 
 
-def open_features(features: str, backbone: str | None) -> "ImageFeatures | TableFeatures":
+def open_features(features: str, backbone: str | None) -> ImageFeatures | TableFeatures:
     if features.lower() not in IMAGE_KINDS:
         if not Path(features).is_file():
             raise InputError(f"--features is deep, parts or a CSV table, and there is no file {features}")
         return TableFeatures(Path(features))
-    from .features import DEFAULT_BACKBONE, ImageFeatures  # loads torch
-
     located = str(Path(backbone).resolve()) if backbone and Path(backbone).is_dir() else backbone
     return ImageFeatures(features.lower(), located or DEFAULT_BACKBONE)
 

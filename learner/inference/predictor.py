@@ -11,6 +11,8 @@ import numpy as np
 from ...evaluation.metrics import Floats
 from ...memory.decoding import Pixels
 from ...memory.sources import Item
+from ...memory.sources.items import View
+from ..prefetch import prefetched
 from ..progress import Observer
 from .saved_model import SavedModel
 
@@ -18,9 +20,13 @@ LEAST_PORTION = 64
 
 
 class Extractor(Protocol):
-    """Gives the features of images that are already squares, of shape (count, size, size, 3)."""
+    """Gives the features of images that are already squares, of shape (count, size, size, 3).
+
+    `place` names its device and number format.
+    """
 
     batch_size: int
+    place: str
 
     def __call__(self, pixels: Pixels) -> Floats: ...
 
@@ -64,10 +70,13 @@ class Predictor:
     def look_at(self, items: list[Item], top: int) -> Iterator[Seen]:
         """Each item's prediction in turn, with its `top` likeliest labels."""
         preparation = self.model.description.preparation
-        self.observer.begin(f"Looking at {len(items):,} images", len(items))
+        self.observer.begin(f"Looking at {len(items):,} images on {self.extractor.place}", len(items))
         with ThreadPoolExecutor(self.threads) as decoders:
-            for part in (items[rows] for rows in portions(self.extractor, len(items))):
-                views = list(decoders.map(lambda item: item.view(preparation, self.exact), part))
+
+            def decoded(part: list[Item]) -> list[View | str]:
+                return list(decoders.map(lambda item: item.view(preparation, self.exact), part))
+
+            for part, views in prefetched(decoded, [items[rows] for rows in portions(self.extractor, len(items))]):
                 readable = [view.pixels for view in views if not isinstance(view, str)]
                 features: Iterator[Floats] = iter(self.extractor(np.array(readable)) if readable else [])
                 for item, view in zip(part, views, strict=True):

@@ -25,7 +25,8 @@ from .classifier import Classifier
 
 FORMAT = 2
 MODEL_FILE, BACKBONES = "model.safetensors", "backbones"
-HASH, BACKBONE_SUFFIXES = "[0-9a-f]{16}", r"\.safetensors"
+FLOAT32_SUFFIX, INT8_SUFFIX = ".onnx", ".int8.onnx"
+HASH, BACKBONE_SUFFIXES = "[0-9a-f]{16}", r"\.(?:safetensors|onnx|int8\.onnx)"
 LEARNED_IDS = "learned_ids"  # a run's model has those of its training images
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .cpu.small_maps import convolve
+from .cpu import small_maps, winograd
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu_,
@@ -25,12 +25,16 @@ class Unit(nn.Module):
         self.conv = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
         self.norm = nn.BatchNorm2d(outputs)
         self.activation, self.pool = activation, pool
+        self.is_wide = stride == 1 and outputs >= winograd.LEAST_CHANNELS
 
     def forward(self, images: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        maps = convolve(self.conv, images)
-        maps = functional.max_pool2d(maps, 2) if self.pool else maps
-        # One tiny image has one value a channel, which torch refuses to normalise.
-        maps = self.norm(maps.repeat(2, 1, 1, 1))[:1] if maps.numel() == maps.shape[1] else self.norm(maps)
+        if self.is_wide and winograd.pays(images):
+            maps = winograd.normalise(self.norm, winograd.convolve(images, self.conv.weight, self.pool))
+        else:
+            maps = small_maps.convolve(self.conv, images)
+            maps = functional.max_pool2d(maps, 2) if self.pool else maps
+            # One tiny image has one value a channel, which torch refuses to normalise.
+            maps = self.norm(maps.repeat(2, 1, 1, 1))[:1] if maps.numel() == maps.shape[1] else self.norm(maps)
         return ACTIVATIONS[self.activation](maps if shortcut is None else maps.add_(shortcut))
 
 

@@ -1,32 +1,51 @@
-"""Where a saved model computes: the device, the threads, and the extractor for a backbone's file."""
+"""Where a saved model computes: on a CPU by onnxruntime, without loading torch, and on a GPU by torch."""
 
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import torch
-
-from ..inference.backbone_file import GRAPH, describe, open_backbone
+from ...evaluation.metrics import Floats
+from ...memory.decoding import Pixels
+from ..host import allowed_cores, may_have_gpu
+from ..inference.backbone_file import describe
+from ..inference.onnx_extractor import OnnxExtractor
 from ..inference.predictor import Extractor
-from .extractor import PretrainedExtractor
-from .hardware import Hardware, borrowed_settings
-from .pretrained import Pretrained
+from .onnx_files import graphs_of
+
+if TYPE_CHECKING:
+    from .hardware import Hardware
 
 _loading = threading.Lock()
 
 
 class Engine:
-    """`exact` is for float32 throughout, on fully decoded images."""
+    """`exact` is for float32 throughout, on fully decoded images. `tell` hears of a GPU that can't be used."""
 
-    def __init__(self, device: str, threads: int | None, exact: bool) -> None:
-        self.threads, self.exact, found = threads or torch.get_num_threads(), exact, Hardware.find(device)
-        self.hardware = Hardware(found.device, torch.float32) if exact else found
-        self._own_threads = threads
+    def __init__(self, device: str, threads: int | None, exact: bool, tell: Callable[[str], None]) -> None:
+        self.threads, self.exact = threads or allowed_cores(), exact
+        self._device, self._own_threads, self._tell = device, threads, tell
         self._extractors: dict[Path, Extractor] = {}
+        wants_gpu = device == "cuda" or (device == "auto" and may_have_gpu())
+        self._on_gpu = wants_gpu and self.hardware.device.type == "cuda"
+
+    @cached_property
+    def hardware(self) -> "Hardware":
+        """What torch computes on. This loads torch."""
+        from .hardware import Hardware
+
+        found = Hardware.find(self._device)
+        if found.warning:
+            self._tell(found.warning)
+        return found.in_float32() if self.exact else found
 
     def computing(self) -> AbstractContextManager[None]:
         """torch's settings for a call. The process may be someone's server, so they are put back afterwards."""
-        return borrowed_settings(self._own_threads, without_tf32=self.exact and self.hardware.device.type == "cuda")
+        from .hardware import borrowed_settings
+
+        return borrowed_settings(self._own_threads, without_tf32=self.exact and self._on_gpu)
 
     def extractor(self, file: Path) -> Extractor:
         """Two are kept: one to predict with, while a teach fills in the features of its successor."""
@@ -36,18 +55,27 @@ class Engine:
             return extractor
 
     def _load(self, file: Path) -> Extractor:
-        if describe(file).kind == "onnx":
-            from ..inference.onnx_extractor import OnnxExtractor
+        if not self._on_gpu or describe(file).kind == "onnx":
+            graphs = graphs_of(file)
+            if graphs.int8 and not self.exact:
+                return OnnxExtractor(graphs.int8, "int8", self.threads)
+            if graphs.float32:
+                return OnnxExtractor(graphs.float32, "float32", self.threads)
+        return _TorchExtractor(file, self)
 
-            return OnnxExtractor(onnx_graph(file), self.threads)
-        return PretrainedExtractor(Pretrained.load(file), self.hardware)
 
+class _TorchExtractor:
+    """For a GPU, and for a backbone that has no ONNX form."""
 
-def onnx_graph(file: Path) -> bytes:
-    """The backbone in float32, from `squares` to `features`."""
-    with open_backbone(file) as (description, arrays):
-        if description.kind == "onnx":
-            return arrays.get_tensor(GRAPH).tobytes()
-    from .onnx_conversion import to_onnx
+    def __init__(self, file: Path, engine: Engine) -> None:
+        from .extractor import PretrainedExtractor
+        from .pretrained import Pretrained
 
-    return to_onnx(Pretrained.load(file), description.image_size)
+        self._computing, self.place = engine.computing, engine.hardware.name
+        with self._computing():
+            self._extractor = PretrainedExtractor(Pretrained.load(file), engine.hardware)
+        self.batch_size = self._extractor.batch_size
+
+    def __call__(self, pixels: Pixels) -> Floats:
+        with self._computing():
+            return self._extractor(pixels)

@@ -12,7 +12,7 @@ from .inputs import as_input
 from .pretrained import Pretrained
 
 PIXELS_PER_BATCH = {"cpu": 128 * 32 * 32, "cuda": 4096 * 32 * 32}
-PIXELS_PER_PADDED_BATCH = {"cpu": 4 * 224 * 224, "cuda": 64 * 224 * 224}
+PIXELS_PER_PADDED_BATCH = {"cpu": 4 * 224 * 224, "cuda": 16 * 224 * 224}
 
 
 class FeatureExtractor:

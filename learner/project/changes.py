@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ...evaluation.class_metrics import Metrics
 from ...evaluation.metrics import Floats
 from ...memory import InputError, Source, Store, ingest
+from ...memory.decoding import Pixels
 from ...memory.errors import name_some
 from ...memory.files import write_atomically
 from ...memory.forget import find_images
@@ -16,6 +16,9 @@ from ...memory.sources.names import role_of
 from ..inference.backbone_file import trained_on
 from ..inference.predictor import portions
 from ..inference.saved_model import ModelDescription, SavedModel, add_backbone
+from ..models.engine import Engine
+from ..models.onnx_files import graphs_of
+from ..prefetch import prefetched
 from ..progress import Observer
 from ..settings import Settings
 from .dataset import DatasetVersion
@@ -31,9 +34,6 @@ from .review import metrics_of, report_of
 from .stored_images import StoredImages
 from .versions import next_version, now
 
-if TYPE_CHECKING:
-    from ..models.engine import Engine
-
 MOST_UNDOS = 10
 
 
@@ -41,11 +41,12 @@ class Change:
     """One change to `project`, under the folder's lock. `engine` is called only if features must be computed."""
 
     def __init__(
-        self, folder: ProjectFolder, project: Project, engine: Callable[[], "Engine"], observer: Observer
+        self, folder: ProjectFolder, project: Project, engine: Callable[[], Engine], observer: Observer
     ) -> None:
         self._folder, self._project, self._engine, self._observer = folder, project, engine, observer
         self._versions, self._undone = project.manifest.versions, project.manifest.undone
         self._dataset = folder.dataset(self._versions)
+        self._work: list[str] = []  # what was computed where
 
     def teach(self, source: Source, settings: Settings) -> Metrics:
         version = next_version(self._folder, self._versions[-1] if self._versions else None, settings)
@@ -149,6 +150,7 @@ class Change:
             old = {name: features[dataset.ids.searchsorted(ids[name])] for name in ids if name not in labelled.classes}
             tuner = FineTuner(backbone, ids, load, settings.with_recipe(), engine.hardware, self._observer)
             repaired = tuner.fine_tune(old)
+        self._work.append(f"Fine-tuned on {engine.hardware.name}.")
         if repaired:
             notes.append(f"Found forgotten after fine-tuning, and trained on again: {name_some(repaired, 20)}")
         name = add_backbone(self._folder.path, backbone.to_bytes(trained_on(file)))
@@ -160,14 +162,18 @@ class Change:
             engine = self._engine()
             extractor = engine.extractor(self._folder.backbone(version))
 
+            def decoded(part: Ids) -> Pixels:
+                return stored.pixels(part, version.image_size, version.framing, engine.threads)
+
             def computed() -> Iterator[tuple[Ids, Floats]]:
-                for part in (lacking[rows] for rows in portions(extractor, len(lacking))):
-                    yield part, extractor(stored.pixels(part, version.image_size, version.framing, engine.threads))
+                for part, pixels in prefetched(decoded, [lacking[rows] for rows in portions(extractor, len(lacking))]):
+                    yield part, extractor(pixels)
                     self._observer.advance(len(part))
 
-            self._observer.begin(f"Looking at {len(lacking):,} images", len(lacking))
-            with engine.computing():
-                kept.add(computed())
+            self._observer.begin(f"Looking at {len(lacking):,} images on {extractor.place}", len(lacking))
+            kept.add(computed())
+            self._work.append(f"Computed the features of {len(lacking):,} images on {extractor.place}.")
+            graphs_of(self._folder.backbone(version))  # a model from a GPU may be copied to a machine without one
         return kept.of(ids)
 
     def _append(self, version: Version, dataset: DatasetVersion, notes: list[str]) -> Metrics:
@@ -216,4 +222,4 @@ class Change:
             if purge:
                 raise OSError(problem) from error
             notes = [*notes, f"Some {problem}"]
-        return manifest.metrics.model_copy(update={"notes": notes})
+        return manifest.metrics.model_copy(update={"notes": notes + self._work})

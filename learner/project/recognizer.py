@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,6 +15,8 @@ from ...memory.files import write_atomically
 from ...memory.sources import Item
 from ..inference.predictor import Prediction, Predictor
 from ..inference.saved_model import LEARNED_IDS, MODEL_FILE, ModelFile, SavedModel, read_model_file
+from ..models.engine import Engine
+from ..models.onnx_files import float32_graph
 from ..progress import Observer
 from ..runs.folder import RunFolder
 from ..runs.saving import model_folder
@@ -23,7 +25,6 @@ from .folder import Manifest, Project, ProjectFolder, Version
 from .inputs import Images, Teachable, as_source, items_of, require_clear_classes
 
 if TYPE_CHECKING:
-    from ..models.engine import Engine
     from .changes import Change
 
 Result = TypeVar("Result")
@@ -47,19 +48,12 @@ class Recognizer:
         float32: bool = False,
         observer: Observer | None = None,
     ) -> None:
-        """Without `float32`, the backbone computes in bfloat16 where that is native."""
+        """Without `float32`, a transformer computes in int8 on a CPU, and any backbone in 16 bits on a GPU."""
         place = Settings.checked({"device": device, "threads": threads})
         self._folder, self._observer = ProjectFolder(Path(project).absolute()), observer or Observer()
         self._read: tuple[object, ModelFile] | None = None
         self._lock = threading.Lock()
-
-        @cache
-        def engine() -> "Engine":
-            from ..models.engine import Engine
-
-            return Engine(place.device, place.threads, float32)
-
-        self._engine = engine
+        self._engine = cache(partial(Engine, place.device, place.threads, float32, self._observer.notice))
 
     def teach(self, images: Teachable, *, exclude: Sequence[str] = (), **settings: Any) -> Metrics:
         """`images` is a source, a folder of one class, or images by label. Returns how each class now does.
@@ -118,25 +112,22 @@ class Recognizer:
         if top < 1:
             raise InputError("--top must be 1 or more")
         predictor = self._with_model(lambda model, _: self._predictor(model))
-        with self._engine().computing():
-            return [seen.prediction for seen in predictor.look_at(items_of(images), top)]
+        return [seen.prediction for seen in predictor.look_at(items_of(images), top)]
 
     def evaluate(self, images: Teachable, *, exclude: Sequence[str] = ()) -> Metrics:
         """On labelled images, given as for `teach`. If they have a test split, on that."""
         from .scoring import evaluate
 
         predictor, learned = self._with_model(lambda model, file: (self._predictor(model), self._learned(file)))
-        with self._engine().computing():
-            return evaluate(predictor, as_source(images, exclude=exclude), learned)
+        return evaluate(predictor, as_source(images, exclude=exclude), learned)
 
     def export(self, file: Path | str) -> None:
         """As ONNX, with the resizing, the normalisation and the labels."""
         if Path(file).is_dir() or not Path(file).parent.is_dir() or Path(file).suffix.lower() != ".onnx":
             raise InputError(f"can't export to {file}: name a file that ends in .onnx, in a folder that exists")
         from ..inference.export import as_onnx
-        from ..models.engine import onnx_graph
 
-        write_atomically(Path(file), self._with_model(lambda model, _: as_onnx(model, onnx_graph(model.backbone))))
+        write_atomically(Path(file), self._with_model(lambda model, _: as_onnx(model, float32_graph(model.backbone))))
 
     def _predictor(self, model: SavedModel) -> Predictor:
         engine = self._engine()

@@ -33,7 +33,7 @@ def evaluate(predictor: Predictor, source: Source, learned: Collection[int]) -> 
     images = [each for each in images if not each.seen.prediction.error]
 
     metrics = _metrics([each for each in images if each.label in classes], description.classes)
-    notes = metrics.notes = source.notes + skipped(unreadable)
+    notes = metrics.notes = [*source.notes, *skipped(unreadable), f"Computed on {predictor.extractor.place}."]
     for kind, taught in ("taught", True), ("untaught", False):
         if flags := [each.seen.prediction.unfamiliar for each in images if (each.label in classes) == taught]:
             notes.append(f"Flagged as unfamiliar: {flags.count(True):,} of {len(flags):,} images of {kind} classes.")

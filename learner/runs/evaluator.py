@@ -15,7 +15,7 @@ from ...evaluation.metrics import Calibration, Labels
 from ...memory import Memory, Samples
 from ...memory.decoding import Pixels
 from ..inference.classifier import calibrate
-from ..models.hardware import Hardware
+from ..models.hardware import Hardware, within_memory
 from ..models.inference_model import InferenceModel, nearest_mean, top_class
 from .checkpoint import Checkpoint, load_snapshot
 from .plan import Plan
@@ -29,10 +29,12 @@ class Evaluator:
         self._plan, self._memory = plan, memory
         self._hardware = Hardware.claim(plan.settings.device, plan.threads)
 
+    @within_memory()
     def check(self, snapshot: bytes, images: Pixels, labels: Labels) -> RecallCheck:
         model = InferenceModel(load_snapshot(snapshot, self._plan.parts.backbone), self._hardware)
         return check_recall(model.predict, images, labels, self._plan.classes)
 
+    @within_memory()
     def score(self, task: int, content: bytes, scoring_key: str) -> Score:
         """The accuracy of a task's checkpoint by each kind of inference, on all classes taught by then."""
         checkpoint = Checkpoint.from_bytes(content, self._plan.parts.backbone)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ...memory import Memory
+from ..models.hardware import Hardware
 from .evaluator import Evaluator
 from .loop import Assignment, PendingScore, scored_already
 from .plan import Plan
@@ -18,6 +19,9 @@ class LocalWorkers:
 
     def close(self) -> None:
         self.memory.close()
+
+    def announcement(self, device: str) -> str:
+        return Hardware.find(device).announcement()
 
     def learn(self, assignment: Assignment, advance: Callable[[int], None]) -> bytes:
         return TaskLearner(assignment, self.memory, Evaluator(assignment.plan, self.memory).check, advance).learn()

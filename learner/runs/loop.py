@@ -41,6 +41,9 @@ class Workers(Protocol):
 
     def close(self) -> None: ...
 
+    def announcement(self, device: str) -> str:
+        """What a learner computes on, in a sentence."""
+
     def learn(self, assignment: Assignment, advance: Callable[[int], None]) -> bytes: ...
 
     def score(self, plan: Plan, task: int, checkpoint: bytes, scoring_key: str) -> PendingScore:

@@ -108,9 +108,9 @@ def require_sound(plans: Sequence[Plan], parameters: Iterable[str]) -> None:
     if any(plan.compared and not plan.exemplars_after(len(plan.tasks) - 1) for plan in plans):
         raise InputError("--compare fits its learners on the exemplars, so it needs at least one of every class")
     if any(plan.settings.device == "cuda" and not plan.settings.address for plan in plans):
-        from ..models.hardware import require_cuda  # otherwise the driver has no need of torch
+        from ..models.hardware import Hardware  # otherwise the driver has no need of torch
 
-        require_cuda()
+        Hardware.find("cuda")
     for kind in BUILT_IN:
         distinct = {
             repr((getattr(p.settings, kind), p.parts.parameters(kind), p.image_size, p.settings.recipe)): p

@@ -14,7 +14,7 @@ from ...memory import Memory, TaskMemory
 from ...memory.decoding import Pixels
 from ...memory.errors import CannotResume
 from ..host import release
-from ..models.hardware import Hardware
+from ..models.hardware import Hardware, within_memory
 from ..models.inference_model import InferenceModel, class_mean
 from ..models.network import Network
 from ..randomness import derive_seed, seeded
@@ -48,12 +48,14 @@ class TaskLearner:
     _training: Training
     _model: InferenceModel
 
-    def __init__(self, assignment: Assignment, memory: Memory, check: Check, advance: Callable[[int], None]) -> None:
+    def __init__(
+        self, assignment: Assignment, memory: Memory, check: Check, advance: Callable[[int], None], gpu_share: float = 1
+    ) -> None:
         """`check` makes the recall check on a snapshot. `advance` hears of each batch's size."""
         self._plan = plan = assignment.plan
         self._task, self._key, self._check, self._advance = assignment.task, assignment.key, check, advance
         self._memory = TaskMemory(memory, plan.run, assignment.task)
-        self._hardware = Hardware.claim(plan.settings.device, plan.threads)
+        self._hardware = Hardware.claim(plan.settings.device, plan.threads, gpu_share)
         self._swapper = Swapper(plan.settings, plan.sizes_after(self._task - 1), plan.parts.strategy(), self._memory)
         # Where neither the backbone nor the exemplars can change, nothing needs the old images' pixels.
         self._means_last = plan.settings.frozen and plan.settings.total_exemplars is None and not plan.compared
@@ -62,6 +64,7 @@ class TaskLearner:
             for content in (assignment.previous, assignment.cached)
         )
 
+    @within_memory()
     def learn(self) -> bytes:
         """The task's checkpoint."""
         plan, task, memory = self._plan, self._task, self._memory
@@ -116,7 +119,6 @@ class TaskLearner:
         self._model = InferenceModel(network, self._hardware)
 
     def check(self, held_out: ByClass) -> RecallCheck:
-        torch.cuda.empty_cache()  # the check is another process's, on the same GPU
         return self._check(snapshot(self._network), *stack(held_out, self._exemplars))
 
     def swap(self, forgotten: list[str], count: int, held_out: ByClass, check: RecallCheck) -> ByClass:
@@ -220,7 +222,7 @@ class TaskLearner:
             wait_seconds=stream.waited,
             train_loss=training.loss,
             device=self._hardware.device.type,
-            precision=str(self._hardware.dtype).removeprefix("torch."),
+            precision=self._hardware.precision,
             threads=self._plan.threads,
             version=release(),
             training=self._key,

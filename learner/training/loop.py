@@ -16,7 +16,7 @@ from ...memory import InputError
 from ...memory.errors import CannotResume
 from ..models.backbones import Backbone
 from ..models.discriminant import Moments
-from ..models.hardware import Hardware, within_memory
+from ..models.hardware import Hardware
 from ..models.inference_model import InferenceModel, class_mean
 from ..models.inputs import as_input
 from ..models.network import Network
@@ -59,7 +59,6 @@ class Trainer:
     budget: int = 0
     revision: int = REVISION
 
-    @within_memory()
     def train(self, network: Network, new: ByClass, stream: Stream, state: dict[str, Tensor]) -> Training:
         """Grow `network` by the new classes and train it in place.
 
@@ -84,7 +83,7 @@ class Trainer:
 
             extra = method_state.trained_parameters(task.state)
             steps = rounds.count * len(batches)
-            optimizer = Optimizer(network, self.settings, steps, hardware.dtype, self.revision, extra)
+            optimizer = Optimizer(network, self.settings, steps, hardware, self.revision, extra)
             for exemplars in stream.each_round(self._admission(old_model) if rounds.draws else dict):
                 if rounds.draws:
                     trained, reserved = set_aside(new | exemplars)
@@ -110,8 +109,7 @@ class Trainer:
                         state=task.state,
                     )
                     loss = objective.loss(step)
-                    loss.backward()
-                    optimizer.step()
+                    optimizer.step(loss)
                     total += loss.detach()
                     self.advance(len(labels))
 

@@ -5,48 +5,13 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from ..models.hardware import Hardware
 from ..models.network import Network
 from ..settings import REVISION, Settings
+from .muon import ConvMuon
 
 MUON_RATE_FACTOR = 4  # its updates have unit spectral norm, so they need a larger rate than Adam's
-NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # the coefficients of Jordan et al. (2024)
-NEWTON_SCHULZ_STEPS = 3
-
-
-class ConvMuon(torch.optim.Optimizer):
-    """Muon: Nesterov momentum, with each update orthogonalised.
-
-    torch's own takes only matrices, and always computes in bfloat16, which is slow on processors without it.
-    """
-
-    def __init__(self, kernels: Iterable[Tensor], lr: float, weight_decay: float, dtype: torch.dtype) -> None:
-        super().__init__(kernels, {"lr": lr, "weight_decay": weight_decay, "momentum": 0.9})
-        self._dtype = dtype
-
-    @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for kernel in (kernel for kernel in group["params"] if kernel.grad is not None):
-                # In this order a channels-last kernel is a matrix without a copy.
-                weights, gradient = kernel.permute(0, 2, 3, 1), kernel.grad.permute(0, 2, 3, 1).flatten(1)
-                if not (state := self.state[kernel]):
-                    state["velocity"] = torch.zeros_like(gradient)
-                state["velocity"].lerp_(gradient, 1 - group["momentum"])
-                update = orthogonalise(gradient.lerp_(state["velocity"], group["momentum"]).to(self._dtype))
-                weights.mul_(1 - group["lr"] * group["weight_decay"])
-                weights.add_(update.reshape(weights.shape), alpha=-group["lr"])
-
-
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """Push the singular values toward 1 and keep the singular vectors."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalise(matrix.T).T
-    linear, cubic, quintic = NEWTON_SCHULZ
-    matrix = matrix / (matrix.norm() + 1e-7)
-    for _ in range(NEWTON_SCHULZ_STEPS):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
-    return matrix
+FIRST_LOSS_SCALE = 1024.0  # with torch's default, a short task would lose its first steps to finding one
 
 
 class Optimizer:
@@ -57,7 +22,7 @@ class Optimizer:
         network: Network,
         settings: Settings,
         steps: int,
-        dtype: torch.dtype,
+        hardware: Hardware,
         revision: int = REVISION,
         extra: Iterable[nn.Parameter] = (),
     ) -> None:
@@ -80,19 +45,26 @@ class Optimizer:
         if matrices:
             self._parts.append(torch.optim.AdamW(matrices, rate, weight_decay=decay, fused=True))
         if kernels and settings.optimizer == "muon":
-            self._parts.append(ConvMuon(kernels, MUON_RATE_FACTOR * rate, decay, dtype))
+            self._parts.append(ConvMuon(kernels, MUON_RATE_FACTOR * rate, decay, hardware.dtype))
         elif kernels:
             self._parts.append(torch.optim.AdamW(kernels, rate, weight_decay=decay, fused=True))
         self._peaks = [part.defaults["lr"] for part in self._parts]
         self._steps, self._warmup, self._taken = steps, int(settings.warmup * steps), 0
         self._fall = steps - max(self._warmup, int(settings.hold * steps))
+        # In float16, small gradients vanish unless the loss is scaled up. A step that overflows is skipped.
+        self._scaler = torch.GradScaler(hardware.device.type, FIRST_LOSS_SCALE, enabled=hardware.dtype == torch.float16)
 
-    def step(self) -> None:
+    def step(self, loss: Tensor) -> None:
+        """Take one step down the gradient of `loss`."""
+        self._scaler.scale(loss).backward()
         share = min((self._taken + 1) / (self._warmup + 1), 1, (self._steps - self._taken) / self._fall)
         for part, peak in zip(self._parts, self._peaks, strict=True):
-            part.param_groups[0]["lr"] = share * peak
-            part.step()
-            part.zero_grad()
+            (group,) = part.param_groups
+            if any(parameter.grad is not None for parameter in group["params"]):
+                group["lr"] = share * peak
+                self._scaler.step(part)
+                part.zero_grad()
+        self._scaler.update()
         self._taken += 1
 
 

@@ -20,6 +20,7 @@ from amu.memory import InputError
 
 
 @pytest.mark.skipif(not can_isolate(), reason="needs unshare, and the right to make namespaces")
+@pytest.mark.slow
 def test_a_run_outlives_its_learner_and_its_memory_actor_and_refuses_the_impossible(
     store, tmp_path, tmp_path_factory, monkeypatch
 ):

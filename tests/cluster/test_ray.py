@@ -81,6 +81,7 @@ def start(data, tmp_path):
             process.kill()
 
 
+@pytest.mark.slow
 def test_killed_and_resumed_through_ray_equals_undisturbed_in_process(start, data, tmp_path):
     quick_run(data, tmp_path / "undisturbed", epochs=6)
     killed = start(epochs=6)
@@ -117,6 +118,7 @@ def test_ctrl_c_while_ray_starts_leaves_nothing(start):
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+@pytest.mark.slow
 def test_one_allowed_core_means_one_thread_and_no_deadlock(data, reference, tmp_path):
     subprocess.run(
         [AMU, "run", data, "--out", tmp_path / "ray", *flags(threads=2)],
@@ -128,6 +130,7 @@ def test_one_allowed_core_means_one_thread_and_no_deadlock(data, reference, tmp_
     assert outcome(tmp_path / "ray") == outcome(reference)
 
 
+@pytest.mark.slow
 def test_with_64_cores_scoring_has_its_own_actor_and_the_numbers_are_the_same(data, tmp_path, monkeypatch):
     monkeypatch.setattr("amu.cluster.resources.allowed_cores", lambda: 64)
     titles = []

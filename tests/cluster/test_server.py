@@ -47,6 +47,7 @@ def test_watching_follows_a_run_in_another_process(store):
     assert watcher.returncode == 0
 
 
+@pytest.mark.slow
 def test_a_private_server_is_shared_survives_a_kill_and_stops(store, reference, tmp_path):
     server = psutil.Popen([AMU, "memory", "serve", store], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     try:

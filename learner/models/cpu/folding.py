@@ -6,6 +6,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from ..backbones import ACTIVATIONS, Unit
 from ..hardware import Hardware
+from . import winograd
 from .onednn import convolve_and_activate
 
 
@@ -15,13 +16,19 @@ class FoldedUnit(nn.Module):
     def __init__(self, unit: Unit, hardware: Hardware) -> None:
         super().__init__()
         self.conv = fuse_conv_bn_eval(unit.conv, unit.norm)
-        self.activation, self.pool = unit.activation, unit.pool
+        self.activation, self.pool, self.is_wide = unit.activation, unit.pool, unit.is_wide
         self.one_pass = hardware.is_bfloat16_cpu and not unit.pool
+        self._transformed: dict[int, Tensor] = {}
 
     def forward(self, images: Tensor, shortcut: Tensor | None = None) -> Tensor:
         if self.one_pass:
             return convolve_and_activate(self.conv, images, self.activation, shortcut)
-        maps = _halve(self.conv(images)) if self.pool else self.conv(images)
+        if self.is_wide and winograd.pays(images):
+            assert self.conv.bias is not None
+            maps = winograd.convolve(images, self.conv.weight, self.pool, self._transformed)
+            maps = maps.add_(self.conv.bias[:, None, None])
+        else:
+            maps = _halve(self.conv(images)) if self.pool else self.conv(images)
         return ACTIVATIONS[self.activation](maps if shortcut is None else maps.add_(shortcut))
 
 

@@ -1,4 +1,4 @@
-"""Every private function of torch that AMU calls. pyproject.toml bounds torch's version to those that were tested."""
+"""Private functions of torch for processors. pyproject.toml bounds torch's version to those that were tested."""
 
 import torch
 from torch import Tensor, nn

@@ -11,8 +11,9 @@ from helpers import outcome, quick_run
 from PIL import Image, ImageDraw
 from timm.models._hub import save_for_hf
 
-from amu.learner.categories.features import ImageFeatures, colour_histogram, dense_sift
+from amu.learner.categories.features import ImageFeatures, colour_histogram
 from amu.learner.categories.labels import read_labels
+from amu.learner.categories.sift import dense_sift
 from amu.memory import InputError
 
 
@@ -65,10 +66,11 @@ def test_the_histogram_leaves_out_background_and_sift_follows_an_edge():
     histogram = colour_histogram(image)
     named = {ImageFeatures("parts").name(at): round(float(histogram[at]), 2) for at in np.flatnonzero(histogram)}
     assert named == {"colour #ea1515": 0.75, "colour #1515ea": 0.25}
-    by_orientation = dense_sift(image[None])[0].view(-1, 8, 16).sum((0, 2))
+    by_orientation = dense_sift(image).reshape(-1, 8, 16).sum((0, 2))
     assert by_orientation[0] > 0.95 * by_orientation.sum()
 
 
+@pytest.mark.slow
 def test_a_comparison_is_the_same_on_actors_and_in_process(amu, shapes, tmp_path):
     found = []
     for place in [], ["--in-process"]:

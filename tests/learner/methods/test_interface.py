@@ -80,6 +80,7 @@ def test_all_that_a_method_keeps_comes_back_in_the_next_task(store, tmp_path, up
         assert widths[results.classes.index(name), 0] == (6 if update == "recall" else 4)
 
 
+@pytest.mark.slow
 def test_ewc_gives_the_same_numbers_alone_killed_and_resumed_and_in_a_sweep(store, tmp_path):
     method = {"method": f"{EWC}:Ewc", "update": "recall"}
     alone = quick_run(store, tmp_path / "alone", **method)

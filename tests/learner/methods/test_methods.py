@@ -100,7 +100,13 @@ def test_strategies_cope_with_identical_images_and_tiny_budgets(name):
 
 
 def test_a_strategy_pays_for_the_whole_class(data, tmp_path):
-    last = quick_run(data, tmp_path, strategy="nearest", sample_budget=45).tasks[-1]
+    (tmp_path / "every.py").write_text(
+        "from amu.learner.updates import RecallUpdate\n"
+        "class Every(RecallUpdate):\n    def choose(self, review): return review.old_classes"
+    )
+    last = quick_run(data, tmp_path, update=f"{tmp_path}/every.py:Every", strategy="nearest", sample_budget=45).tasks[
+        -1
+    ]
     with Memory(RunFolder(tmp_path).store) as memory:
         assert memory.usage(RunFolder(tmp_path).read_manifest().run, 2) == dict.fromkeys(last.swapped, 20)
     assert (len(last.swapped), last.samples_read, bool(last.denied)) == (2, 40, True)

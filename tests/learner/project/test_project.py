@@ -18,6 +18,7 @@ from PIL import Image, ImageOps
 from safetensors.numpy import load_file
 
 from amu.learner import Recognizer
+from amu.learner.inference.onnx_extractor import OnnxExtractor
 from amu.learner.models.extractor import FeatureExtractor
 from amu.learner.project import changes, fine_tuning, folder
 from amu.memory import InputError, verify
@@ -58,9 +59,10 @@ def project(taught, tmp_path):
 
 
 def test_teaching_in_parts_needs_no_earlier_folder_and_equals_teaching_at_once(amu, backbone, tmp_path, monkeypatch):
-    options, looked, look = ["--backbone", backbone, "--image-size", 32], [], FeatureExtractor.__call__
+    options, looked, look = ["--backbone", backbone, "--image-size", 32], [], OnnxExtractor.__call__
+    Recognizer("first").teach({"red": picture("red", 0)}, backbone=str(backbone), image_size=32)  # converts it
     monkeypatch.setattr(
-        FeatureExtractor, "__call__", lambda self, pixels: looked.append(len(pixels)) or look(self, pixels)
+        OnnxExtractor, "__call__", lambda self, pixels: looked.append(len(pixels)) or look(self, pixels)
     )
     for colour in COLOURS:
         write(tmp_path / "all", colour, range(10))
@@ -240,18 +242,19 @@ def test_threads_predict_while_two_teaches_run(project):
 
 
 def test_fine_tuning_repairs_what_the_check_finds_and_can_be_undone(project):
-    recognizer, (original,) = Recognizer(project), list(project.glob("backbones/*"))
+    recognizer, files = Recognizer(project), set(project.glob("backbones/*"))
+    (original,) = project.glob("backbones/*.safetensors")
     recognizer.teach({"red": [picture("blue", seed) for seed in range(50, 90)]})  # the new class will take these
     twin = {"twin": [picture("blue", seed) for seed in range(20, 40)]}
     metrics = recognizer.teach(twin, fine_tune=True, threshold=1)
-    assert metrics.notes[-1].endswith("trained on again: 'red'")
-    (tuned,) = set(project.glob("backbones/*")) - {original}
+    assert any(note.endswith("trained on again: 'red'") for note in metrics.notes)
+    (tuned,) = set(project.glob("backbones/*.safetensors")) - files
     assert (load_file(tuned)["pos_embed"] != load_file(original)["pos_embed"]).any()
     assert recognizer.predict(picture("green", 50))[0].label == "green"
     assert (metrics.classes["twin"].taught, 0 < metrics.scored < 30) == (20, True)
     recognizer.undo()
     recognizer.rename("red", "rot")
-    assert list(project.glob("backbones/*")) == [original]
+    assert set(project.glob("backbones/*")) == files
 
 
 def test_the_onnx_file_predicts_the_same_from_files_of_any_size(amu, project, tmp_path):
@@ -364,7 +367,7 @@ def test_forgetting_an_undone_class_keeps_the_images_that_another_has(project):
 
 @pytest.mark.parametrize("command", [["predict", "project", "x.png"], ["project", "export", "project", "x.onnx"]])
 def test_a_missing_backbone_is_named(amu, project, command):
-    (file,) = project.glob("backbones/*")
+    (file,) = project.glob("backbones/*.safetensors")
     file.unlink()
     assert amu(*command) == (2, "", f"amu: {file} is missing: restore the model's folder from a copy\n")
 
@@ -422,7 +425,10 @@ def test_predictions_saved_in_another_folder_can_be_taught(amu, project, tmp_pat
 
 
 def test_an_interrupted_first_teach_resumes(backbone, tmp_path, monkeypatch):
-    looked, look = [], FeatureExtractor.__call__
+    Recognizer(tmp_path / "first").teach(
+        {"red": picture("red", 0)}, backbone=str(backbone), image_size=32
+    )  # converts it
+    looked, look = [], OnnxExtractor.__call__
 
     def stop_at_the_second(self, pixels):
         looked.append(len(pixels))
@@ -430,19 +436,19 @@ def test_an_interrupted_first_teach_resumes(backbone, tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return look(self, pixels)
 
-    monkeypatch.setattr(FeatureExtractor, "__call__", stop_at_the_second)
+    monkeypatch.setattr(OnnxExtractor, "__call__", stop_at_the_second)
     images = {colour: [picture(colour, seed) for seed in range(50)] for colour in ("red", "green")}
     with pytest.raises(KeyboardInterrupt):
-        Recognizer(tmp_path).teach(images, backbone=str(backbone), image_size=64)
-    Recognizer(tmp_path).teach(images, backbone=str(backbone), image_size=64)
+        Recognizer(tmp_path / "project").teach(images, backbone=str(backbone), image_size=32)
+    Recognizer(tmp_path / "project").teach(images, backbone=str(backbone), image_size=32)
     assert looked[0] + sum(looked[2:]) == 100
 
 
 def test_the_library_leaves_the_processs_settings_alone(project, monkeypatch):
     monkeypatch.setattr("ctypes.CDLL.__getitem__", _refuse_mallopt(ctypes.CDLL.__getitem__))
-    during, look = [], FeatureExtractor.__call__
+    during, look = [], FeatureExtractor.features
     monkeypatch.setattr(
-        FeatureExtractor, "__call__", lambda *given: during.append(torch.get_num_threads()) or look(*given)
+        FeatureExtractor, "features", lambda *given: during.append(torch.get_num_threads()) or look(*given)
     )
 
     def state(_=None):
@@ -452,7 +458,7 @@ def test_the_library_leaves_the_processs_settings_alone(project, monkeypatch):
     recognizer = Recognizer(project, threads=before[0] + 1, float32=True)
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(recognizer.predict, [picture("red", 50)] * 9))
-    recognizer.teach({"blue": picture("blue", 0)})
+    recognizer.teach({"blue": picture("blue", 0)}, fine_tune=True)
     with ThreadPoolExecutor(1) as later:
         assert (state(), later.submit(state).result(), set(during)) == (before, before, {before[0] + 1})
 

@@ -13,6 +13,7 @@ from helpers import AMU, QUICK, flags, outcome, quick_run, write_class
 from PIL import Image
 
 from amu.cluster import run, sweep
+from amu.learner.models.hardware import Hardware
 from amu.learner.models.network import Network
 from amu.learner.models.other_backbones import Adapted, pretrained
 from amu.learner.runs.plugins import parameters_for
@@ -112,9 +113,8 @@ def test_weight_decay_reaches_linear_layers_but_in_runs_that_began_without(optim
     layer = network.backbone.module[1]
     before = [each.detach().clone() for each in (layer.weight, layer.bias, network.class_weights)]
     settings = Settings(optimizer=optimizer, learning_rate=0.1, weight_decay=1, warmup=0).with_recipe()
-    for parameter in network.parameters():
-        parameter.grad = torch.zeros_like(parameter)
-    Optimizer(network, settings, 1, torch.float32, revision).step()
+    loss = 0 * sum(parameter.sum() for parameter in network.parameters())
+    Optimizer(network, settings, 1, Hardware.find("cpu"), revision).step(loss)
     for now, then, share in zip((layer.weight, layer.bias, network.class_weights), before, (left, 1, 1), strict=True):
         torch.testing.assert_close(now.detach(), share * then)
 

@@ -58,6 +58,7 @@ def trainings(monkeypatch):
     return calls
 
 
+@pytest.mark.slow
 def test_through_ray_each_point_equals_its_single_run_and_training_is_done_once(store, tmp_path):
     grid = {"threshold": [0.5, 1.0], "access-limit": [1, None]}
     comparison = quick_sweep(store, tmp_path / "out", grid, in_process=False)
@@ -70,6 +71,7 @@ def test_through_ray_each_point_equals_its_single_run_and_training_is_done_once(
     assert sum(not task.shared for task in tasks) == len({task.train_loss for task in tasks}) < 7
 
 
+@pytest.mark.slow
 def test_what_is_shared_across_methods_and_budgets_is_what_each_would_compute(store, tmp_path, trainings):
     grid = {"method": ["amu", "icarl", "bic", "finetune"], "exemplars": [6, 2]}
     comparison = quick_sweep(store, tmp_path / "out", grid, tasks=2)
@@ -144,6 +146,7 @@ def test_the_reports_numbers_and_files(store, tmp_path):
     assert figures == {"curves", "access-limit", "samples-read", "recall-map", "check"}
 
 
+@pytest.mark.slow
 def test_points_that_raise_or_kill_their_worker_fail_alone(store, tmp_path):
     (tmp_path / "faulty.py").write_text(FAULTY)
     options = ["--method", "faulty.py:Faulty", "--grid", "params.fault=raises,dies,no", *flags()]

@@ -16,7 +16,7 @@ from amu.learner.models.backbones import resnet32
 from amu.learner.models.inference_model import class_mean, nearest_mean
 from amu.learner.models.network import Network
 from amu.learner.training.exemplars import Images, herd, split_in_half
-from amu.learner.training.optimizers import orthogonalise
+from amu.learner.training.muon import orthogonalise
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -127,6 +127,9 @@ def test_accuracy_counts_images_not_classes():
 def test_orthogonalising_flattens_singular_values_and_keeps_their_vectors(shape):
     matrix = np.random.default_rng(0).normal(size=shape)
     left, _, right = np.linalg.svd(matrix, full_matrices=False)
-    values = left.T @ orthogonalise(torch.tensor(matrix)).numpy() @ right.T
-    assert np.allclose(values, np.diag(np.diag(values)), atol=1e-9)
+    values = left.T @ orthogonalise(torch.tensor(matrix)[None])[0].numpy() @ right.T
+    expected = np.linalg.svd(matrix, compute_uv=False) / np.linalg.norm(matrix)
+    for _ in range(3):
+        expected = 3.4445 * expected - 4.7750 * expected**3 + 2.0315 * expected**5
+    assert np.allclose(values, np.diag(expected), atol=1e-4)
     assert np.all(np.abs(np.diag(values) - 1) < 0.35)
