@@ -21,11 +21,12 @@ from ...memory.decoding import Pixels, square
 from ..inference.backbone_file import BackboneDescription
 from ..inference.onnx_extractor import OnnxExtractor
 from .inputs import as_input
+from .onnx_smoothing import smooth
 from .pretrained import Pretrained
 
 LEAST_QUANTISED_WEIGHTS = 1_000_000
 # Cosines between the features of trial photos, as two forms of a backbone give them.
-LEAST_FLOAT32_COSINE, LEAST_INT8_COSINE = 0.9999, 0.97
+LEAST_FLOAT32_COSINE, LEAST_INT8_COSINE = 0.9999, 0.99
 
 
 class _FromBytes(nn.Module):
@@ -93,12 +94,13 @@ def in_int8(graph: bytes, image_size: int) -> bytes | None:
     from onnxruntime.quantization import quantize_dynamic
 
     del model.graph.value_info[:]  # it infers them again, and transposes some weights first
+    photos, threads = _trial_photos(image_size), torch.get_num_threads()
+    smooth(model, photos)
     with tempfile.TemporaryDirectory() as folder, _without_logging():
         file = Path(folder, "int8.onnx")
         # With all 8 bits, sums can overflow on processors without VNNI.
         quantize_dynamic(model, file, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True)
         quantised = file.read_bytes()
-    photos, threads = _trial_photos(image_size), torch.get_num_threads()
     found, expected = (OnnxExtractor(each, "", threads)(photos) for each in (quantised, graph))
     return quantised if _cosines(found, expected).mean() >= LEAST_INT8_COSINE else None
 

@@ -5,13 +5,18 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import timm
 import torch
 from helpers import write_class
+from torch import nn
 
 from amu.learner import Recognizer
+from amu.learner.inference.onnx_extractor import OnnxExtractor
 from amu.learner.models import onnx_conversion, onnx_files
+from amu.learner.models.onnx_conversion import to_onnx
+from amu.learner.models.onnx_smoothing import smooth
 from amu.memory import InputError
 
 COMMANDS = """
@@ -82,3 +87,16 @@ def test_a_form_that_fails_its_check_is_not_used(project, data, tmp_path, monkey
     monkeypatch.setattr("amu.learner.models.hardware.has_native_bfloat16", lambda: False)
     assert shares(Recognizer(copy, device="cpu"), data / "test") == pytest.approx(exact, abs=1e-3)
     assert not list(copy.glob("backbones/*.int8.onnx"))
+
+
+def test_smoothing_evens_out_a_layers_inputs_and_changes_no_feature():
+    torch.manual_seed(0)
+    norm, first, layer = nn.LayerNorm(16), nn.Linear(16, 16), nn.Linear(16, 4)
+    norm.weight.data, norm.bias.data = torch.logspace(-2, 2, 16), torch.randn(16) / 100
+    graph = to_onnx(nn.Sequential(first, norm, layer, nn.Flatten()), 16)
+    model, photos = onnx.load_from_string(graph), np.random.default_rng(0).integers(0, 256, (3, 16, 16, 3), np.uint8)
+    smooth(model, photos)
+    before, after = (OnnxExtractor(each, "", 1)(photos) for each in (graph, model.SerializeToString()))
+    assert after == pytest.approx(before, abs=1e-3)
+    (scale,) = (onnx.numpy_helper.to_array(each) for each in model.graph.initializer if each.name.endswith("1.weight"))
+    assert scale.max() / scale.min() < 300
