@@ -1,13 +1,13 @@
-"""AMU beside Avalanche's iCaRL, on ResNet-32 with Adam and batches of 128.
+"""AMU beside Avalanche, with Adam.
 
     pip install ".[benchmark]"
     python benchmarks/beside_avalanche.py speed CIFAR100_FOLDER
-    python benchmarks/beside_avalanche.py accuracy CIFAR100_FOLDER
+    python benchmarks/beside_avalanche.py {icarl,der++,er-ace} CIFAR100_FOLDER
 
-`speed` times the epochs of the second of two ten-class tasks, so it includes augmentation, the old model's forward
-pass, the loss and the optimiser. `accuracy` has both tools' iCaRL learn the same four tasks of five classes, with
-the same learning rate at each step and no weight decay, and gives the average incremental accuracy by NME.
-The tools take turns, each in a new process.
+`speed` times iCaRL's epochs on ResNet-32 in the second of two ten-class tasks, so it includes augmentation, the old
+model's forward pass, the loss and the optimiser. The others have both tools learn the same four tasks of five
+classes, with the same learning rate at each step and no weight decay, and give the average incremental accuracy:
+by NME for iCaRL, and by a linear classifier for the rest. The tools take turns, each in a new process.
 """
 
 import argparse
@@ -25,10 +25,14 @@ from amu.learner.runs.class_order import divide_into_tasks
 from amu.learner.settings import Settings
 from amu.memory import Store, ingest, open_source
 
-CLASSES, SIDE = 20, 32
+CLASSES = 20
+SHORT = {"tasks": 4, "epochs": 4, "weight_decay": 0, "backbone": "convnet", "image_size": 16, "batch_size": 64}
+SHORT |= {"exemplars": 20, "head": "linear"}
 PROTOCOLS: dict[str, dict[str, Any]] = {
-    "speed": {"tasks": 2, "epochs": 2},
-    "accuracy": {"tasks": 4, "epochs": 6, "method": "icarl", "weight_decay": 0},
+    "speed": {"tasks": 2, "epochs": 2, "image_size": 32},
+    "icarl": {"tasks": 4, "epochs": 6, "method": "icarl", "weight_decay": 0, "image_size": 32},
+    "der++": SHORT | {"method": "der++"},
+    "er-ace": SHORT | {"method": "er-ace"},
 }
 
 
@@ -40,7 +44,8 @@ class Measured(NamedTuple):
 def amu(store: Path, settings: Settings) -> Measured:
     with tempfile.TemporaryDirectory() as out:
         results = run(store, out, settings)
-    return Measured(results.tasks[-1].train_images / results.tasks[-1].train_seconds, results.average_accuracy["nme"])
+    accuracy = results.average_accuracy["cnn" if settings.head else "nme"]
+    return Measured(results.tasks[-1].train_images / results.tasks[-1].train_seconds, accuracy)
 
 
 def avalanche(store: Path, settings: Settings) -> Measured:
@@ -49,10 +54,14 @@ def avalanche(store: Path, settings: Settings) -> Measured:
     from avalanche.evaluation.metrics import accuracy_metrics
     from avalanche.models import make_icarl_net
     from avalanche.models.icarl_resnet import initialize_icarl_net
-    from avalanche.training import ICaRL
+    from avalanche.training import DER, ER_ACE, ICaRL
     from avalanche.training.plugins import EvaluationPlugin, SupervisedPlugin
     from PIL import Image
     from torchvision import transforms
+
+    from amu.learner.models.backbones import convnet
+
+    side = settings.image_size
 
     class InMemory(torch.utils.data.Dataset):
         """Serves images as torchvision's CIFAR100 does, numbered in the order that AMU teaches them."""
@@ -61,7 +70,7 @@ def avalanche(store: Path, settings: Settings) -> Measured:
             with Store(store) as opened:
                 order = [name for task in divide_into_tasks(opened.classes(), settings) for name in task]
                 ids = {name: opened.classes()[name].ids(split) for name in order}
-                self.pixels = opened.fetch(split, ids).pixels(SIDE)
+                self.pixels = opened.fetch(split, ids).pixels(side)
             self.targets = [label for label, name in enumerate(order) for _ in ids[name]]
 
         def __len__(self) -> int:
@@ -85,7 +94,7 @@ def avalanche(store: Path, settings: Settings) -> Measured:
 
     torch.set_num_threads(settings.threads)
     torch.manual_seed(settings.seed)
-    augment = transforms.Compose([transforms.RandomCrop(SIDE, padding=4), transforms.RandomHorizontalFlip()])
+    augment = transforms.Compose([transforms.RandomCrop(side, padding=side // 8), transforms.RandomHorizontalFlip()])
     as_input = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.47, 0.25)])
     scenario = nc_benchmark(
         InMemory("train"),
@@ -96,20 +105,34 @@ def avalanche(store: Path, settings: Settings) -> Measured:
         train_transform=transforms.Compose([augment, as_input]),
         eval_transform=as_input,
     )
-    network, stopwatch = make_icarl_net(CLASSES).apply(initialize_icarl_net), ScheduleAndStopwatch()
-    strategy = ICaRL(
-        feature_extractor=network.feature_extractor,
-        classifier=network.classifier,
-        optimizer=torch.optim.Adam(network.parameters(), settings.learning_rate),
-        memory_size=settings.exemplars,
-        fixed_memory=False,
-        buffer_transform=augment,
-        train_mb_size=settings.batch_size,
-        eval_mb_size=settings.batch_size,
-        train_epochs=settings.epochs,
-        plugins=[stopwatch],
-        evaluator=EvaluationPlugin(accuracy_metrics(stream=True), loggers=[]),
-    )
+    stopwatch = ScheduleAndStopwatch()
+    common = {
+        "train_mb_size": settings.batch_size,
+        "eval_mb_size": settings.batch_size,
+        "train_epochs": settings.epochs,
+        "plugins": [stopwatch],
+        "evaluator": EvaluationPlugin(accuracy_metrics(stream=True), loggers=[]),
+    }
+    if settings.head:
+        network, first = torch.nn.Sequential(convnet(), torch.nn.Linear(256, CLASSES)), scenario.train_stream[0].dataset
+        network[0].fit_fixed_layers(torch.stack([first[at][0] for at in range(len(first))]))
+        optimizer, total = torch.optim.Adam(network.parameters(), settings.learning_rate), settings.exemplars * CLASSES
+        kind = DER if settings.method == "der++" else ER_ACE
+        strategy = kind(
+            model=network, optimizer=optimizer, mem_size=total, batch_size_mem=settings.batch_size, **common
+        )
+        strategy.storage_policy = type(strategy.storage_policy)(total, adaptive_size=False, total_num_classes=CLASSES)
+    else:
+        network = make_icarl_net(CLASSES).apply(initialize_icarl_net)
+        strategy = ICaRL(
+            feature_extractor=network.feature_extractor,
+            classifier=network.classifier,
+            optimizer=torch.optim.Adam(network.parameters(), settings.learning_rate),
+            memory_size=settings.exemplars,
+            fixed_memory=False,
+            buffer_transform=augment,
+            **common,
+        )
     accuracies = []
     for task, experience in enumerate(scenario.train_stream):
         strategy.train(experience)
@@ -140,7 +163,8 @@ def main() -> None:
             for tool, measured in found.items():
                 measured.append(processes.submit(tool, Path(store), settings).result())
                 print("{:<10} {:7.0f} images a second {:6.2f}%".format(tool.__name__, *measured[-1]), flush=True)
-    theirs, ours = ([getattr(each, options.protocol) for each in measured] for measured in found.values())
+    measure = "speed" if options.protocol == "speed" else "accuracy"
+    theirs, ours = ([getattr(each, measure) for each in measured] for measured in found.values())
     if options.protocol == "speed":
         print(f"Medians: Avalanche {median(theirs):.0f}, AMU {median(ours):.0f}")
         print(f"Ratio: {median(ours) / median(theirs):.2f}")

@@ -5,6 +5,8 @@
 tuning    each method's learning rate, on held-out training images
 methods   the methods with and without the update, a ceiling and a floor, each at its best rate
 quotas    thresholds and access limits
+repair    --update repair and its random control against threshold and access limit, beside recall and none
+aligning  wa beside replay with the same linear head
 sharing   a sweep of nine points beside nine single runs: time, numbers and ledgers
 
 Each stage is a sweep with a report in OUT, and resumes. `sharing` starts over, as it is timed.
@@ -32,6 +34,7 @@ from amu.memory import Memory, Source, ingest, open_source
 CLASSES, TRAINING_IMAGES = 40, 200
 SCALE = {"tasks": 5, "exemplars": 20, "image_size": 16, "epochs": 4, "first_epochs": 8, "batch_size": 64}
 METHODS, RATES, SEEDS = ["replay", "bic", "icarl", "amu"], [0.005, 0.01, 0.02, 0.04], [0, 1, 2]
+RATE = 0.02  # what `tuning` finds for every method
 QUOTAS = {"threshold": [0.5, 0.7, 0.9], "access_limit": [0, 4, None]}
 
 
@@ -63,6 +66,21 @@ def quotas(store: Path, out: Path) -> None:
     settings = Settings.checked(SCALE | {"learning_rate": tuning(store, out)["amu"]})
     for grid in {"threshold": [0, *QUOTAS["threshold"]]}, {"access_limit": QUOTAS["access_limit"]}:
         sweep(store, out / "quotas", grid | {"seed": SEEDS}, settings)
+
+
+def repair(store: Path, out: Path) -> None:
+    settings, control = Settings.checked(SCALE | {"learning_rate": RATE}), {"params.choice": ["recall", "random"]}
+    for grid in (
+        {"update": ["none", "recall"]},
+        {"update": ["repair"], "threshold": [0.3, 0.7], **control},
+        {"update": ["repair"], "access_limit": [0, 2, 6], **control},
+    ):
+        sweep(store, out / "repair", grid | {"seed": SEEDS}, settings)
+
+
+def aligning(store: Path, out: Path) -> None:
+    settings = Settings.checked(SCALE | {"learning_rate": RATE, "head": "linear"})
+    sweep(store, out / "aligning", {"method": ["replay", "wa"], "seed": SEEDS}, settings)
 
 
 def sharing(store: Path, out: Path) -> None:
@@ -104,7 +122,7 @@ def sharing(store: Path, out: Path) -> None:
 
 
 def main() -> None:
-    stages = {stage.__name__: stage for stage in (tuning, methods, quotas, sharing)}
+    stages = {stage.__name__: stage for stage in (tuning, methods, quotas, repair, aligning, sharing)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data")
     parser.add_argument("out", type=Path)

@@ -45,7 +45,16 @@ class MemoryActor(Actor, Memory):
         keep_freed_memory(SERVER_SPARE_BYTES)
         super().__init__(store)
         self._metrics = Metrics(store)
+        self._trained: Counter[str] = Counter()
         gc.freeze()  # a draw's thousands of views set off collections, which would walk all of Ray's modules
+
+    def add_progress(self, run: str, images: int) -> None:
+        """Learners leave their counts of images here. To answer for its own, a learner would have to compute off its
+        main thread, which is over a tenth slower; and any further actor takes a hundredth of a core even when idle."""
+        self._trained[run] += images
+
+    def take_progress(self, run: str) -> int:
+        return self._trained.pop(run, 0)
 
     def close(self) -> None:
         """One client is done, and others go on."""
@@ -90,22 +99,6 @@ class EvaluatorActor(ComputingActor):
         return follow_protocol(learner, trial, seed)
 
 
-class ProgressActor:
-    """Holds counts of images trained, so that a learner needs no second thread to answer for its own.
-
-    An actor with threads computes off its main one, where a step was measured to be over a tenth slower.
-    """
-
-    def __init__(self) -> None:
-        self._trained: Counter[str] = Counter()
-
-    def add(self, run: str, images: int) -> None:
-        self._trained[run] += images
-
-    def take(self, run: str) -> int:
-        return self._trained.pop(run, 0)
-
-
 class LearnerActor(EvaluatorActor):
     """On a GPU it is its own evaluator."""
 
@@ -114,7 +107,7 @@ class LearnerActor(EvaluatorActor):
 
         return Hardware.find(device).announcement()
 
-    def learn(self, assignment: Assignment, evaluator: Any, progress: Any) -> bytes:
+    def learn(self, assignment: Assignment, evaluator: Any, memory: Any) -> bytes:
         from ..learner.runs.task import TaskLearner
 
         unreported, reported_at = 0, time.monotonic()
@@ -123,11 +116,11 @@ class LearnerActor(EvaluatorActor):
             nonlocal unreported, reported_at
             unreported += images
             if time.monotonic() - reported_at > PROGRESS_SECONDS:
-                progress.add.remote(assignment.plan.run, unreported)
+                memory.add_progress.remote(assignment.plan.run, unreported)
                 unreported, reported_at = 0, time.monotonic()
 
         check = partial(self.check if self.gpus() else Remote(evaluator).check, assignment.plan)
         gpu_share = ray.get_runtime_context().get_assigned_resources().get("GPU", 1)
         checkpoint = TaskLearner(assignment, self._memory, check, count, gpu_share).learn()
-        Remote(progress).add(assignment.plan.run, unreported)
+        Remote(memory).add_progress(assignment.plan.run, unreported)
         return checkpoint

@@ -50,6 +50,7 @@ def run(
             ) as workers:
                 learn_tasks(job, results, workers, observer, TaskCache())
         folder.write_report(results)
+        folder.write_for_paper(results)
         try:
             save_model(folder, job.manifest, results, job.plan.code)
         except InputError as error:  # the run itself has succeeded

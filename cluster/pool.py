@@ -10,14 +10,12 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar, cast
 
-import ray
-
 from ..evaluation import Score
 from ..learner.runs.loop import Assignment
 from ..learner.runs.plan import Plan
 from ..memory import Memory
-from .actors import PROGRESS_SECONDS, ProgressActor
-from .calls import Call, Remote, WorkerLost, lasting_here
+from .actors import PROGRESS_SECONDS
+from .calls import Call, Remote, WorkerLost
 from .capacity import AUTOSCALER_SECONDS, POLL_SECONDS, REPLACEMENT_SECONDS, CapacityWait, nodes_with
 from .resources import Node, ResourceRequest
 from .worker_group import WorkerGroup
@@ -38,7 +36,6 @@ class Pool:
         has_room_for_two = all(nodes[0].get(name, 0) >= 2 * amount for name, amount in self._demand.items())
         if request.runs == 1 and not request.on_cluster and has_room_for_two:
             self._scorer = self._demand
-        self._progress = ray.remote(ProgressActor).options(**lasting_here()).remote()
         self._groups: set[WorkerGroup] = set()
         self._placed: set[WorkerGroup] = set()
         self._idle: SimpleQueue[WorkerGroup | Exception] = SimpleQueue()
@@ -59,11 +56,11 @@ class Pool:
         def on(group: WorkerGroup) -> bytes:
             nonlocal counted
             advance(-counted)  # those of a lost attempt
-            call = Call(group.learner.learn.remote(assignment, group.checker, self._progress))
+            call = Call(group.learner.learn.remote(assignment, group.checker, self._memory_actor))
             counted, done = 0, False
             while not done:
                 done = call.done(PROGRESS_SECONDS)
-                counted += (images := Remote(self._progress).take(assignment.plan.run))
+                counted += (images := Remote(self._memory_actor).take_progress(assignment.plan.run))
                 advance(images)
             return call.result()
 

@@ -1,5 +1,6 @@
 """The figures by which whole runs are compared."""
 
+from math import ceil
 from statistics import fmean
 
 import numpy as np
@@ -14,7 +15,11 @@ def measures(results: Results) -> dict[str, float | None]:
     return {
         **results.average_accuracy,
         **{f"last_{kind}": value for kind, value in tasks[-1].accuracy.items()},
+        "top5": results.average_top5,
+        "last_top5": tasks[-1].top5,
         "forgetting": forgetting(results),
+        "backward_transfer": results.backward_transfer,
+        "worst_tenth": worst_tenth(results),
         "train_images": sum(task.train_images for task in tasks),
         "samples_read": sum(task.samples_read for task in tasks),
         "swaps": sum(len(task.swapped) for task in tasks),
@@ -28,6 +33,12 @@ def forgetting(results: Results) -> float | None:
     if not earlier:
         return None
     return 100 * fmean(max(recall.get(name, 0) for recall in earlier) - last[name] for name in earlier[-1])
+
+
+def worst_tenth(results: Results) -> float:
+    """The mean CNN recall, after the last task, of the tenth of the classes that have the lowest."""
+    recalls = sorted(results.tasks[-1].test_recall.values())
+    return 100 * fmean(recalls[: ceil(len(recalls) / 10)])
 
 
 def checked_and_tested(results: Results) -> NDArray[np.float64]:

@@ -20,10 +20,11 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Score:
-    """Accuracy in percent, and each class's recall as a fraction, for each kind of inference."""
+    """Accuracy in percent, and each class's recall as a fraction, for each kind of inference. `top5` is CNN's."""
 
     accuracy: dict[str, float]
     recall: dict[str, dict[str, float]]
+    top5: float | None = None
     calibration: Calibration | None = None
 
 

@@ -23,6 +23,7 @@ class TaskRecord(BaseModel):
     train_seconds: float
     wait_seconds: float = 0.0
     train_loss: float
+    losses: list[float] = []
     device: str
     precision: str
     threads: int
@@ -34,6 +35,7 @@ class TaskRecord(BaseModel):
 
 class TaskResult(TaskRecord):
     accuracy: dict[str, float]
+    top5: float | None = None
     test_recall: dict[str, float]
     test_recall_nme: dict[str, float]
     calibration: Calibration | None = None
@@ -41,7 +43,9 @@ class TaskResult(TaskRecord):
     @classmethod
     def combine(cls, record: TaskRecord, score: Score) -> Self:
         recall: dict[str, Any] = {"test_recall": score.recall["cnn"], "test_recall_nme": score.recall["nme"]}
-        return cls(**record.model_dump(), accuracy=score.accuracy, calibration=score.calibration, **recall)
+        return cls(
+            **record.model_dump(), accuracy=score.accuracy, top5=score.top5, calibration=score.calibration, **recall
+        )
 
 
 class Results(BaseModel):
@@ -62,5 +66,37 @@ class Results(BaseModel):
 
     @computed_field  # type: ignore[prop-decorator]
     @property
+    def average_top5(self) -> float | None:
+        """None if a task was scored by a release that didn't measure it."""
+        known = [task.top5 for task in self.tasks if task.top5 is not None]
+        return fmean(known) if known and len(known) == len(self.tasks) else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def accuracy_matrix(self) -> list[list[float | None]]:
+        """A row for each task, with the mean CNN recall then of each task's classes so far, in percent."""
+        return [
+            [_mean_recall(later.test_recall, task.new_classes) for task in self.tasks[: number + 1]]
+            for number, later in enumerate(self.tasks)
+        ]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def backward_transfer(self) -> float | None:
+        """The earlier tasks' mean change from just after their training to now (Lopez-Paz and Ranzato 2017)."""
+        pairs = [
+            [_mean_recall(when.test_recall, task.new_classes) for when in (task, self.tasks[-1])]
+            for task in self.tasks[:-1]
+        ]
+        changes = [now - then for then, now in pairs if then is not None and now is not None]
+        return fmean(changes) if changes else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
     def complete(self) -> bool:
         return len(self.tasks) == self.settings["tasks"]
+
+
+def _mean_recall(recall: dict[str, float], classes: list[str]) -> float | None:
+    scored = [recall[name] for name in classes if name in recall]
+    return 100 * fmean(scored) if scored else None

@@ -2,20 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import accumulate
+from math import ceil
+from textwrap import fill
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter
 
 from .comparison import KINDS, Comparison, Row, describe, heading, spell
-from .figures import recall_map
+from .figures import COLUMN, classes_seen, line_style, recall_map, tick_at
 from .measures import checked_and_tested
 
 MOST_LINES = 20
-MARKERS = "osD^vP*"
+LEGEND_CHARACTERS = 56  # across a column
 PROTOCOL = ("tasks", "first_task", "validation")  # curves that differ in these don't belong in one figure
 
 
@@ -54,31 +55,25 @@ def drawings(comparison: Comparison) -> Iterator[Drawing]:
 
 
 def _panels(x_label: str, y_label: str) -> tuple[Figure, dict[str, Axes]]:
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
-    panels = dict(zip(KINDS, figure.subplots(1, 2, sharey=True), strict=True))
+    """CNN above NME."""
+    figure = Figure(figsize=(COLUMN, 4.2), layout="constrained")
+    panels = dict(zip(KINDS, figure.subplots(2, sharex=True, sharey=True), strict=True))
     for kind, axes in panels.items():
-        axes.set(title=kind.upper(), xlabel=x_label)
-    panels[KINDS[0]].set_ylabel(y_label)
+        axes.set(title=kind.upper())
+    figure.supylabel(y_label, size="medium")
+    panels[KINDS[-1]].set_xlabel(x_label)
     return figure, panels
-
-
-def _style(number: int) -> dict[str, Any]:
-    """Told apart in grey too."""
-    return {
-        "color": f"C{number % 10}",
-        "marker": MARKERS[number % 7],
-        "markersize": 4,
-        "linestyle": ["-", "--"][number // 10],
-    }
 
 
 def _with_legend(figure: Figure, lines: int) -> Figure:
     handles, labels = figure.axes[0].get_legend_handles_labels()
     if labels:
-        columns = max(1, min(len(labels), 110 // (max(map(len, labels)) + 8)))
+        columns = max(1, min(len(labels), LEGEND_CHARACTERS // (max(map(len, labels)) + 9)))
+        labels = [fill(label, LEGEND_CHARACTERS - 6) for label in labels]
         title = f"The first {MOST_LINES} of {lines}" if lines > MOST_LINES else None
-        figure.legend(handles, labels, loc="outside lower center", ncols=columns, title=title, fontsize=9)
-        figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(labels) // columns))
+        figure.legend(handles, labels, loc="outside lower center", ncols=columns, title=title, handlelength=3)
+        rows = ceil(sum(len(label.splitlines()) for label in labels) / columns)
+        figure.set_figheight(figure.get_figheight() + 0.15 * rows)
     return figure
 
 
@@ -86,14 +81,14 @@ def _curves(rows: list[Row]) -> Figure:
     figure, panels = _panels("Classes learned", f"Accuracy on {rows[0].runs[0].scored_on} images (%)")
     for kind, axes in panels.items():
         for number, row in enumerate(rows[:MOST_LINES]):
-            seen = list(accumulate(len(task.new_classes) for task in row.runs[0].tasks))
+            seen = classes_seen(row.runs[0])
             curves = np.array([[task.accuracy[kind] for task in run.tasks] for run in row.runs])
-            mean, style = curves.mean(0), _style(number)
-            axes.plot(seen, mean, label=describe(row.labels, PROTOCOL), linewidth=1.2, **style)
+            mean, style = curves.mean(0), line_style(number)
+            axes.plot(seen, mean, label=describe(row.labels, PROTOCOL), **style)
             if len(curves) > 1:
                 spread = curves.std(0, ddof=1)
                 axes.fill_between(seen, mean - spread, mean + spread, color=style["color"], alpha=0.1, linewidth=0)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        tick_at(axes, classes_seen(rows[0].runs[0]))
     return _with_legend(figure, len(rows))
 
 
@@ -108,11 +103,12 @@ def _against(axis: str, values: list[Any], rows: list[Row]) -> Figure:
     lines = defaultdict(list)
     for row in sorted((row for row in rows if axis in row.labels), key=lambda row: values.index(row.labels[axis])):
         lines[describe(row.labels, [axis])].append(row)
+    shown = min(len(lines), MOST_LINES)
     for kind, axes in panels.items():
         for number, (label, line) in enumerate(list(lines.items())[:MOST_LINES]):
-            apart = 0.15 * (number / min(len(lines), MOST_LINES) - 0.4) * (len(lines) > 1)  # so that all bars show
+            apart = 0.15 * (number - (shown - 1) / 2) / shown  # so that all bars show
             places = [values.index(row.labels[axis]) + apart for row in line]
-            axes.errorbar(places, *_means(line, kind), label=label, elinewidth=0.7, **_style(number))
+            axes.errorbar(places, *_means(line, kind), label=label, elinewidth=0.7, **line_style(number))
         axes.set_xticks(range(len(values)), map(spell, values))
     return _with_legend(figure, len(lines))
 
@@ -121,14 +117,14 @@ def _against_samples(rows: list[Row]) -> Figure:
     figure, panels = _panels("Samples read from the long-term memory", "Average accuracy (%)")
     for kind, axes in panels.items():
         for number, row in enumerate(rows[:MOST_LINES]):
-            style: dict[str, Any] = _style(number) | {"linestyle": "none", "markersize": 6, "elinewidth": 0.7}
+            style: dict[str, Any] = line_style(number) | {"linestyle": "none", "markersize": 5, "elinewidth": 0.7}
             axes.errorbar(_means([row], "samples_read")[0], *_means([row], kind), label=describe(row.labels), **style)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return _with_legend(figure, len(rows))
 
 
 def _check(pairs: np.ndarray) -> Figure:
-    figure = Figure(figsize=(4.8, 3.8), layout="constrained")
+    figure = Figure(figsize=(COLUMN, 2.6), layout="constrained")
     axes = figure.subplots()
     edges = np.linspace(-0.05, 1.05, 12) + 1e-9  # recalls of a few images fall on tenths
     *_, mesh = axes.hist2d(pairs[:, 0], pairs[:, 1], bins=[edges, edges], cmap="Blues", cmin=1, vmin=0)

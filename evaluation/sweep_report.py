@@ -9,6 +9,7 @@ from matplotlib import rc_context
 
 from .comparison import KINDS, Comparison, Labels, describe, heading, spell
 from .figures import STYLE, as_file
+from .latex import sweep_table
 from .pages import as_csv, render_page
 from .sweep_figures import drawings
 
@@ -19,6 +20,7 @@ def render_sweep(comparison: Comparison) -> dict[str, bytes]:
     """By path within the sweep's folder."""
     tables = {"results": _results, "summary": _summary, "differences": _differences, "curves": _curves}
     files = {f"{name}.csv": as_csv(list(records(comparison))) for name, records in tables.items()}
+    files["figures/summary.tex"] = sweep_table(comparison)
     figures = []
     with rc_context(STYLE):
         for name, title, figure in drawings(comparison):
@@ -73,4 +75,4 @@ def _curves(comparison: Comparison) -> Records:
         for number, task in enumerate(point.results.tasks if point.results else [], 1):
             classes += len(task.new_classes)
             labels = _on_axes(comparison, point.labels) | {"seed": point.seed, "task": number, "classes": classes}
-            yield {"run": point.name, **labels, **task.accuracy, "samples_read": task.samples_read}
+            yield {"run": point.name, **labels, **task.accuracy, "samples_read": task.samples_read, "top5": task.top5}

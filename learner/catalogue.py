@@ -25,6 +25,9 @@ METHODS = {
     "balanced": Method("methods.balanced:Balanced", update="stream"),
     "icarl": Method("methods.icarl:Icarl", at_first="amu", parameters=False),
     "bic": Method("methods.bic:Bic", at_first="replay"),
+    "wa": Method("methods.wa:WeightAligning"),
+    "der++": Method("methods.der:DarkReplay"),
+    "er-ace": Method("methods.er_ace:ErAce", at_first="replay", parameters=False),
     "replay": Method("methods.replay:Replay", parameters=False),
     "joint": Method("methods.replay:Replay", exemplars=ALL_IMAGES, at_first="replay", parameters=False),
     "finetune": Method("methods.replay:Replay", exemplars=0, at_first="replay", parameters=False),
@@ -33,10 +36,16 @@ METHODS = {
 BACKBONES = {"convnet": (16, 64), "widenet": (16, 64), "resnet32": (32, 32)}
 BUILT_IN = {
     "method": {name: method.objective for name, method in METHODS.items()},
-    "update": {"none": "updates:Update", "recall": "updates:RecallUpdate", "stream": "updates:StreamUpdate"},
+    "update": {
+        "none": "updates:Update",
+        "recall": "updates:RecallUpdate",
+        "repair": "updates:RepairUpdate",
+        "stream": "updates:StreamUpdate",
+    },
     "strategy": {name: f"strategies:{name}" for name in ("random", "herding", "testing", "kmeans", "gng", "nearest")},
     "backbone": {name: f"models.backbones:{name}" for name in BACKBONES},
 }
+UPDATES_IN_TRAINING = ("repair", "stream")
 CATEGORY_LEARNERS = ("clvq", "clvq-margin", "slp", "svm")
 PRETRAINED_SIZE = 224
 

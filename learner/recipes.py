@@ -25,6 +25,11 @@ FAST: dict[str, Any] = {
     "shift": 0.0625,
     "flip_average": True,
 }
+# A recipe's rate and decay suit its own optimiser. SGD takes these in their place.
+SGD = {
+    "from scratch": {"learning_rate": 0.1, "weight_decay": 0.0005},
+    "pretrained": {"learning_rate": 0.0001, "weight_decay": 0.0005},
+}
 RECIPES = {
     "fast": Recipe(FAST, least_steps=100),
     "best": Recipe(

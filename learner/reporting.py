@@ -21,4 +21,5 @@ def write_report(path: Path) -> Path:
     if not (results := run.read_results()):
         raise InputError(f"{path} has no results.json: give the --out folder of a run that has finished a task")
     run.write_report(results)
+    run.write_for_paper(results)
     return run.report

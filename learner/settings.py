@@ -1,6 +1,7 @@
 """The settings of a run: at once its flags, its TOML file and the record in its results."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -10,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from ..memory import InputError
 from .catalogue import ALL_IMAGES, BUILT_IN, CATEGORY_LEARNERS, METHODS, is_plug_in
-from .recipes import RECIPES
+from .recipes import RECIPES, SGD
 
 # Raised when the same settings come to train in another way. A run or a sweep keeps the one that it began with.
 # 2: images are whole by default, and weight decay reaches linear layers.
@@ -21,11 +22,11 @@ class Role(Enum):
     """What a setting affects. One without a role counts in every hash and comparison, which is always safe."""
 
     TRAINING = auto()  # has no effect on a frozen backbone
-    SWAPS = auto()  # has no effect without an update policy, and none on training unless that is a stream
+    SWAPS = auto()  # has no effect without an update policy, and none on training unless that trains on draws
     OLD_CLASSES = auto()  # has no effect on the first task's training
     INDIRECT = auto()  # reaches training only through other inputs of its hash, or not at all
     MODEL = auto()  # can't change when a run goes on from another
-    PLACE = auto()  # where a run executes, which may change between attempts
+    PLACE = auto()  # where a run executes or logs, which may change between attempts
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,9 @@ class Settings(BaseModel):
         "amu", description=f"{', '.join(METHODS)}, or FILE.py:NAME."
     )
     update: Annotated[str, Role.TRAINING, Role.OLD_CLASSES] = "own"
-    """`recall` checks old classes and swaps the forgotten ones; `stream` refreshes the exemplars during training;
-    `none` trains on all and keeps them. Also the method's `own`, or FILE.py:NAME."""
+    """`recall` checks old classes after training and swaps the forgotten ones; `repair` does so early in training;
+    `stream` refreshes the exemplars all through it; `none` trains on all and keeps them. Also the method's `own`, or
+    FILE.py:NAME."""
     strategy: Annotated[str, Role.SWAPS] = "random"
     """How a swap chooses: random, herding, testing, kmeans, gng, nearest, or FILE.py:NAME."""
     params: Annotated[dict[str, Any], Role.INDIRECT] = {}
@@ -58,8 +60,8 @@ class Settings(BaseModel):
     """Classes in the first task. Default: as many as in the others."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Fixes the class order and every other random choice."""
-    class_order: Annotated[Path | None, Role.INDIRECT] = None
-    """A text file of all class names, one to a line, in the order to teach them."""
+    class_order: Annotated[str | None, Role.INDIRECT] = None
+    """The order to teach the classes in: a text file of all their names or numbers, or numbers such as 2,0,1."""
     exemplars: Annotated[int, Role.OLD_CLASSES] = Field(50, ge=0, le=ALL_IMAGES)
     """Images of each old class in the working memory."""
     total_exemplars: Annotated[int | None, Role.OLD_CLASSES] = Field(None, ge=0, lt=2**31)
@@ -80,12 +82,22 @@ class Settings(BaseModel):
     """`whole` squeezes all of an image into the square, and `crop` keeps its centre. Default: whole."""
     augment: Literal["crop-flip", "crop", "none"] = "crop-flip"
     """Random shifts and mirroring of training images."""
+    colour: Annotated[float, Role.TRAINING, Added(was=0.0)] = Field(0.0, ge=0, le=1)
+    """Largest random change of a training image's brightness, contrast and saturation, such as 0.25."""
+    cutout: Annotated[float, Role.TRAINING, Added(was=0.0)] = Field(0.0, ge=0, le=1)
+    """Side of a random square that is blanked in each training image, as a share of the image's side."""
+    cutmix: Annotated[float, Role.TRAINING, Added(was=0.0)] = Field(0.0, ge=0, le=1)
+    """Share of the batches in which each image gets a patch, and that much of the label, of another."""
 
     backbone: Annotated[str | None, Role.MODEL] = None
     """convnet, widenet, resnet32, a timm model such as resnet18, or FILE.py:NAME. For the `pretrained` recipe, a
     timm model or its folder. Default: the recipe's."""
-    optimizer: Annotated[Literal["muon", "adam"] | None, Role.TRAINING] = None
-    """Default: the recipe's."""
+    head: Annotated[Literal["normalised", "linear"] | None, Role.TRAINING, Role.MODEL, Added(was=None)] = None
+    """The classifier: weight vectors of unit length, or a plain linear layer. Default: the method's."""
+    optimizer: Annotated[Literal["muon", "adam", "sgd"] | None, Role.TRAINING] = None
+    """`sgd` has a momentum of 0.9, and its own defaults for the rate and the decay. Default: the recipe's."""
+    schedule: Annotated[Literal["linear", "cosine", "step"], Role.TRAINING, Added(was="linear")] = "linear"
+    """How the rate falls: to zero along a line or a cosine, or tenfold after half and after three quarters."""
     epochs: Annotated[int | None, Role.TRAINING, Role.INDIRECT] = Field(None, ge=1, le=100_000)
     """Passes over each task's images. Default: the recipe's."""
     first_epochs: Annotated[int | None, Role.TRAINING, Role.INDIRECT] = Field(None, ge=1, le=100_000)
@@ -95,16 +107,18 @@ class Settings(BaseModel):
     learning_rate: Annotated[float | None, Role.TRAINING] = Field(None, gt=0)
     """The peak rate. Default: the recipe's."""
     weight_decay: Annotated[float | None, Role.TRAINING] = Field(None, ge=0)
-    """Decoupled from the gradient. Default: the recipe's."""
+    """Decoupled from the gradient, except with `sgd`. Default: the recipe's."""
     warmup: Annotated[float | None, Role.TRAINING] = Field(None, ge=0, lt=1)
     """Share of a task's steps over which the rate rises to its peak. Default: the recipe's."""
     hold: Annotated[float | None, Role.TRAINING] = Field(None, ge=0, lt=1)
-    """Share of a task's steps before the rate starts to fall linearly to zero. Default: the recipe's."""
+    """Share of a task's steps before the rate starts to fall. Default: the recipe's."""
     shift: Annotated[float | None, Role.TRAINING] = Field(None, ge=0, le=0.5)
     """Largest shift of a random crop, as a share of the image's side. Default: the recipe's."""
     flip_average: bool | None = None
     """Score images and class means together with their mirror images, if training flips. Default: the recipe's."""
 
+    tensorboard: Annotated[bool, Role.PLACE, Role.INDIRECT] = False
+    """Also write losses and accuracies as TensorBoard events. Needs the `tensorboard` extra."""
     threads: Annotated[int | None, Role.INDIRECT] = Field(None, ge=1)
     """The learner's compute threads. Default: the cores that this process may use, up to 16."""
     device: Annotated[Literal["auto", "cpu", "cuda"], Role.PLACE] = "auto"
@@ -127,8 +141,8 @@ class Settings(BaseModel):
                 value = value.strip().lower()
                 if value == "none" and name in cls.model_fields and cls.model_fields[name].default is None:
                     value = None
-            if name == "class_order" and str(value).strip().lower() == "none":
-                value = None
+            if name == "class_order":
+                value = _class_order_as_text(value)
             if name == "backbone" and isinstance(value, str) and not (is_plug_in(value) or Path(value).is_dir()):
                 value = value.strip().lower()
             values[name] = value
@@ -220,7 +234,11 @@ class Settings(BaseModel):
 
     def with_recipe(self) -> Self:
         """These settings, with the recipe's values wherever none was given."""
-        recipe = RECIPES[self.recipe].settings | ({"first_epochs": self.epochs} if self.epochs else {})
+        recipe = dict(RECIPES[self.recipe].settings)
+        if self.epochs:
+            recipe["first_epochs"] = self.epochs
+        if self.optimizer == "sgd":
+            recipe |= SGD["pretrained" if self.recipe == "pretrained" else "from scratch"]
         return self.model_copy(update={name: value for name, value in recipe.items() if getattr(self, name) is None})
 
 
@@ -236,6 +254,17 @@ UNRECORDED = {
     for mark in field.metadata
     if isinstance(mark, Added)
 }
+
+
+def lists_numbers(class_order: str) -> bool:
+    """Whether a class order is given as its numbers, and not as a file."""
+    return bool(re.fullmatch(r"\s*[\[(]?\s*\d+([\s,;]+\d+)+[\s,;]*[\])]?\s*", class_order))
+
+
+def _class_order_as_text(given: Any) -> str | None:
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return ",".join(map(str, given))
+    return None if str(given).strip().lower() == "none" else str(given)
 
 
 def field_name(typed: str) -> str:

@@ -1,8 +1,10 @@
 """Update policies: which exemplars train, and which classes get new ones (the paper's section 3.4)."""
 
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
-from pydantic import PositiveFloat
+import numpy as np
+from pydantic import Field, PositiveFloat
 
 from ..evaluation import RecallCheck
 from .training.exemplars import ByClass, split_in_half
@@ -10,12 +12,13 @@ from .training.exemplars import ByClass, split_in_half
 
 @dataclass(frozen=True)
 class Review:
-    """What is known once a task is trained. `check` is empty if no exemplars were held out."""
+    """What is known after the check, which is empty if no exemplars were held out. `seed` is for random choices."""
 
     task: int
     old_classes: list[str]
     check: RecallCheck
     threshold: float
+    seed: int = 0
 
 
 class Update:
@@ -36,6 +39,24 @@ class RecallUpdate(Update):
 
     def choose(self, review: Review) -> list[str]:
         return review.check.forgotten(review.threshold)
+
+
+@dataclass
+class RepairUpdate(RecallUpdate):
+    """Checks and swaps once `check_after` of a task's steps are done, so that the rest can mend what was forgotten.
+
+    With the `choice` random, it draws for as many classes as the check found, but at random. That is the control.
+    """
+
+    check_after: Annotated[float, Field(gt=0, lt=1)] = 0.3
+    choice: Literal["recall", "random"] = "recall"
+
+    def choose(self, review: Review) -> list[str]:
+        forgotten = super().choose(review)
+        if self.choice == "recall":
+            return forgotten
+        shuffled = np.random.default_rng(review.seed).permutation(len(review.old_classes))
+        return [review.old_classes[at] for at in shuffled[: len(forgotten)]]
 
 
 @dataclass

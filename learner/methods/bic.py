@@ -20,12 +20,7 @@ class Bic(Objective):
     reserved_share = 0.1
 
     def loss(self, step: Step) -> Tensor:
-        classification = functional.cross_entropy(step.logits, step.labels)
-        if not step.old_model:
-            return classification
-        targets = (step.old_model(step.images) / self.temperature).softmax(1)
-        distillation = functional.cross_entropy(step.logits[:, : step.old_classes] / self.temperature, targets)
-        return torch.lerp(classification, distillation, step.old_classes / step.logits.shape[1])
+        return distilled_cross_entropy(step, self.temperature)
 
     def calibrate(self, network: Network, logits: Tensor, labels: Tensor, old_classes: int) -> None:
         old, new = logits.double().tensor_split([old_classes], dim=1)
@@ -42,3 +37,13 @@ class Bic(Objective):
 
         optimizer.step(loss)
         network.scale[old_classes:], network.offset[old_classes:] = fitted.detach()
+
+
+def distilled_cross_entropy(step: Step, temperature: float) -> Tensor:
+    """Cross-entropy and distillation, weighted by the shares of new and of old classes."""
+    classification = functional.cross_entropy(step.logits, step.labels)
+    if not step.old_model:
+        return classification
+    targets = (step.old_model(step.images) / temperature).softmax(1)
+    distillation = functional.cross_entropy(step.logits[:, : step.old_classes] / temperature, targets)
+    return torch.lerp(classification, distillation, step.old_classes / step.logits.shape[1])

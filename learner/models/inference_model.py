@@ -76,3 +76,9 @@ def nearest_mean(features: Tensor, means: Tensor) -> Labels:
 
 def top_class(features: Tensor, scores: Callable[[Tensor], Tensor]) -> Labels:
     return torch.cat([scores(part).argmax(1) for part in features.split(ROWS_AT_ONCE)]).cpu().numpy()
+
+
+def top_classes(features: Tensor, scores: Callable[[Tensor], Tensor], count: int) -> Labels:
+    """A row for each image, with its `count` likeliest classes, or all if there are fewer."""
+    parts = map(scores, features.split(ROWS_AT_ONCE))
+    return torch.cat([part.topk(min(count, part.shape[1])).indices for part in parts]).cpu().numpy()

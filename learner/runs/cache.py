@@ -19,7 +19,7 @@ from .plan import Plan
 def training_key(plan: Plan, task: int, data: str, incoming_state: str) -> str:
     """A hash of all that a task's training depends on."""
     left_out = with_role(Role.INDIRECT)
-    if not plan.streams(task):
+    if not plan.trains_on_draws(task):
         left_out |= with_role(Role.SWAPS)
     if not task:
         left_out |= with_role(Role.OLD_CLASSES)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...memory.errors import InputError, name_some
 from ...memory.files import read_text
-from ..settings import Settings
+from ..settings import Settings, lists_numbers
 
 
 def divide_into_tasks(classes: Collection[str], settings: Settings) -> list[list[str]]:
@@ -45,8 +45,10 @@ def divide_into_tasks(classes: Collection[str], settings: Settings) -> list[list
 
 def order_of(classes: Collection[str], settings: Settings, known: Collection[str] = ()) -> list[str]:
     """`classes` in the order to teach them. A file of the order may also name the `known` ones, which are left out."""
-    if settings.class_order:
-        return read_class_order(settings.class_order, classes, known)
+    if given := settings.class_order:
+        if lists_numbers(given):
+            return _complete(_numbered(given, {*classes, *known}, "--class-order"), classes, "--class-order")
+        return read_class_order(Path(given), classes, known)
     # NumPy promises that RandomState's stream never changes, and other tools order their classes with it.
     names = sorted(classes)
     return [names[i] for i in np.random.RandomState(settings.seed).permutation(len(names))]
@@ -54,7 +56,10 @@ def order_of(classes: Collection[str], settings: Settings, known: Collection[str
 
 def read_class_order(path: Path, wanted: Collection[str], known: Collection[str] = ()) -> list[str]:
     """Names one to a line, or separated by commas, semicolons or tabs. Letter case matters only if it has to."""
-    classes = {*wanted, *known}
+    classes, text = {*wanted, *known}, unicodedata.normalize("NFC", read_text(path))
+    uncommented = re.sub(r"(?m)^\s*#.*", "", text)
+    if lists_numbers(uncommented) and not any(map(lists_numbers, classes)):
+        return _complete(_numbered(uncommented, classes, str(path)), wanted, str(path))
     folded = Counter(name.casefold() for name in classes)
     unambiguous = {name.casefold(): name for name in classes if folded[name.casefold()] == 1}
 
@@ -62,7 +67,7 @@ def read_class_order(path: Path, wanted: Collection[str], known: Collection[str]
         return typed.strip() if typed.strip() in classes else unambiguous.get(typed.strip().casefold())
 
     order = []
-    for number, line in enumerate(unicodedata.normalize("NFC", read_text(path)).splitlines(), 1):
+    for number, line in enumerate(text.splitlines(), 1):
         if line.lstrip().startswith("#") and not find(line):
             continue
         separator = match.group() if (match := re.search(r"[\t;]", line)) else ","
@@ -71,8 +76,24 @@ def read_class_order(path: Path, wanted: Collection[str], known: Collection[str]
             if not (name := find(cell)):
                 raise InputError(f"{path}, line {number}: the data has no class {cell.strip()!r}")
             order.append(name)
+    return _complete(order, wanted, str(path))
+
+
+def _numbered(text: str, classes: Collection[str], where: str) -> list[str]:
+    """The classes that a list of numbers stands for: by name if they are so named, or else by place in sorted order."""
+    numbers, names = re.findall(r"\d+", text), sorted(classes)
+    if set(numbers) <= set(classes):
+        return numbers
+    if all(name.isdecimal() for name in names):  # as text, 10 would come before 2
+        names.sort(key=int)
+    if beyond := [number for number in numbers if int(number) >= len(names)]:
+        raise InputError(f"{where} has {beyond[0]}, but the classes are numbered from 0 to {len(names) - 1}")
+    return [names[int(number)] for number in numbers]
+
+
+def _complete(order: list[str], wanted: Collection[str], where: str) -> list[str]:
     if repeated := [name for name, count in Counter(order).items() if count > 1]:
-        raise InputError(f"{path} names {name_some(repeated)} more than once")
+        raise InputError(f"{where} names {name_some(repeated)} more than once")
     if missing := sorted(set(wanted) - set(order)):
-        raise InputError(f"{path} must name every class, and lacks {name_some(missing)}")
+        raise InputError(f"{where} must name every class, and lacks {name_some(missing)}")
     return [name for name in order if name in wanted]

@@ -16,7 +16,7 @@ from ...memory import Memory, Samples
 from ...memory.decoding import Pixels
 from ..inference.classifier import calibrate
 from ..models.hardware import Hardware, within_memory
-from ..models.inference_model import InferenceModel, nearest_mean, top_class
+from ..models.inference_model import InferenceModel, nearest_mean, top_class, top_classes
 from .checkpoint import Checkpoint, load_snapshot
 from .plan import Plan
 
@@ -59,7 +59,8 @@ class Evaluator:
                 predictions[name] = classify(name, exemplars, kept, features.cpu().numpy(), self._plan.settings.seed)
         labels = np.repeat(range(len(classes)), counts)
         calibration = _calibration(checkpoint, model, features, predictions["cnn"] == labels)
-        return replace(score(predictions, labels, classes), calibration=calibration)
+        top5 = 100 * float((top_classes(features, model.logits, 5) == labels[:, None]).any(1).mean())
+        return replace(score(predictions, labels, classes), top5=top5, calibration=calibration)
 
     def _scoring_images(self, classes: list[str], scoring_key: str) -> Iterator[Samples]:
         """Class by class. A call to an actor costs milliseconds, but all classes at once might not fit."""

@@ -10,6 +10,7 @@ from pydantic import Field
 from safetensors import SafetensorError, safe_open
 
 from ...evaluation import Results, TaskRecord
+from ...evaluation.events import task_events
 from ...memory.errors import CannotResume, InputError
 from ...memory.files import named_like, remove_own, require_format, write_atomically, write_json
 from ...memory.records import Ids
@@ -48,6 +49,8 @@ class RunFolder(OutFolder[Manifest]):
         self.error = path / "error.txt"
         self.checkpoints = path / "checkpoints"
         self.model_folder = path / "model"
+        self.for_paper = path / "report-files"
+        self.events = path / "tensorboard"
 
     def read_results(self) -> Results | None:
         return read_model(self.results, Results, "if it is this run's, delete it and run again to rebuild it")
@@ -59,6 +62,20 @@ class RunFolder(OutFolder[Manifest]):
         from ...evaluation.report import render_report  # matplotlib is slow to load
 
         write_atomically(self.report, render_report(results).encode())
+
+    def write_for_paper(self, results: Results) -> None:
+        from ...evaluation.report import render_for_paper
+
+        self.for_paper.mkdir(exist_ok=True)
+        for name, content in render_for_paper(results).items():
+            write_atomically(self.for_paper / name, content)
+
+    def write_events(self, results: Results) -> None:
+        """A file for each task that has none yet. TensorBoard reads them in the order of their names."""
+        self.events.mkdir(exist_ok=True)
+        for task in range(len(results.tasks)):
+            if not (file := self.events / f"amu-task-{task + 1:06}.tfevents").exists():
+                write_atomically(file, task_events(results, task))
 
     def refresh_report(self) -> None:
         """The report takes its results' time, which shows if they have changed since they were read."""
@@ -116,9 +133,12 @@ class RunFolder(OutFolder[Manifest]):
     def _clear(self) -> None:
         super()._clear()
         remove_own([self.model_folder / MODEL_LOCK], [self.model_folder / BACKBONES, self.model_folder])
+        remove_own([], [self.for_paper, self.events])
 
     def _outputs(self) -> list[Path]:
         outputs = [self.results, self.report, *named_like(self.checkpoints, r"task-\d{3,}\.safetensors")]
+        outputs += named_like(self.for_paper, r"(accuracy\.tex|(accuracy|accuracy-matrix|recall-map)\.pdf)")
+        outputs += named_like(self.events, r"amu-task-\d+\.tfevents")
         if model := self.saved_model():
             outputs += [*model.backbone_files(), self.model_folder / MODEL_FILE]
         return outputs

@@ -70,6 +70,8 @@ def load_results(job: Job, observer: Observer) -> Results:
         job.folder.write_checkpoint(last, job.parent.folder.read_checkpoint(last)[0])
         results.tasks = list(job.parent.results)
         job.folder.write_results(results)
+    if job.plan.settings.tensorboard:
+        job.folder.write_events(results)
     observer.starting(job.plan, _learned(job, results), results.notes)
     for task, result in enumerate(results.tasks):
         observer.scored(task, result)
@@ -96,6 +98,8 @@ def learn_tasks(job: Job, results: Results, workers: Workers, observer: Observer
             scoring.popleft()
             results.tasks.append(TaskResult.combine(record, score))
             folder.write_results(results)
+            if plan.settings.tensorboard:
+                folder.write_events(results)
             observer.scored(len(results.tasks) - 1, results.tasks[-1])
 
     def advance(images: int) -> None:
@@ -107,8 +111,7 @@ def learn_tasks(job: Job, results: Results, workers: Workers, observer: Observer
             observer.learning(task)
             previous, before = folder.read_checkpoint(task - 1) if task else (None, None)
             training = training_key(plan, task, job.fingerprint, before.state if before else "")
-            # A stream's draws are part of its training, and each run must make its own.
-            with nullcontext() if plan.streams(task) else cache.checkpoint(training, folder, task) as cached:
+            with nullcontext() if plan.trains_on_draws(task) else cache.checkpoint(training, folder, task) as cached:
                 assignment = Assignment(plan, task, previous, training, cached)
                 folder.write_checkpoint(task, workers.learn(assignment, advance))
         checkpoint, record = folder.read_checkpoint(task)

@@ -108,6 +108,8 @@ class Parent:
         values = self.manifest.recorded_settings().model_dump(exclude={*PLACE, "tasks", "class_order"})
         if "exemplars" in given.model_fields_set:
             del values["total_exemplars"]
+        if given.optimizer and (given.optimizer == "sgd") != (values["optimizer"] == "sgd"):
+            del values["learning_rate"], values["weight_decay"]  # they mean something else for SGD
         for kind in BUILT_IN:
             if kind not in given.model_fields_set and is_plug_in(values[kind]):
                 values[kind] = self._located(kind, values[kind])

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ...memory import InputError
-from ..catalogue import BUILT_IN, METHODS, is_plug_in
+from ..catalogue import BUILT_IN, METHODS, UPDATES_IN_TRAINING, is_plug_in
 from ..settings import Settings
 from .plugins import explain_failure, load_plug_in, parameters_for
 
@@ -60,7 +60,7 @@ class Parts:
     def parameters(self, kind: str) -> dict[str, Any]:
         """The values of one part's parameters."""
         name = getattr(self._settings, kind)
-        has_any = is_plug_in(name) or name == "stream" or (name in METHODS and METHODS[name].parameters)
+        has_any = is_plug_in(name) or name in UPDATES_IN_TRAINING or (name in METHODS and METHODS[name].parameters)
         return parameters_for(self.find(kind), self._settings.params) if has_any else {}
 
     def find(self, kind: str) -> Any:
@@ -79,7 +79,7 @@ class Parts:
         if name in BUILT_IN[kind] and (kind, self._settings.recipe) != ("backbone", "pretrained"):
             return
         from ..objective import Objective
-        from ..updates import StreamUpdate, Update
+        from ..updates import RepairUpdate, StreamUpdate, Update
 
         try:
             made = getattr(self, "objective" if kind == "method" else kind)()
@@ -87,8 +87,9 @@ class Parts:
             raise
         except Exception as error:
             raise InputError(f"can't use --{kind} {name}: {explain_failure(error, self._code)}") from error
-        if isinstance(made, StreamUpdate):
-            raise InputError(f"--update {name} can't extend the stream: give --update stream, with its parameters")
+        if isinstance(made, StreamUpdate | RepairUpdate):
+            own = "stream" if isinstance(made, StreamUpdate) else "repair"
+            raise InputError(f"--update {name} can't extend the {own}: give --update {own}, with its parameters")
         if not isinstance(made, base := {"method": Objective, "update": Update}.get(kind, object)):
             raise InputError(f"--{kind} {name} must be a subclass of {base.__module__}.{base.__name__}")
         if isinstance(made, Objective) and made.head not in ("normalised", "linear"):

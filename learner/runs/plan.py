@@ -60,12 +60,20 @@ class Plan:
         """For showing progress. A method may reserve a few, and a user's own policy may split in its own way."""
         if self.settings.frozen:
             return sum(self.sizes[name] for name in self.tasks[task])
-        budget, share = self.exemplars_after(max(task - 1, 0)), 2 if self.settings.update in ("recall", "stream") else 1
+        budget = self.exemplars_after(max(task - 1, 0))
+        share = 2 if self.settings.update in ("recall", "repair", "stream") else 1
         replayed = sum(ceil(min(self.sizes[name], budget) / share) for name in self.classes_after(task - 1))
         return self.settings.epochs_of(task) * (replayed + sum(self.sizes[name] for name in self.tasks[task]))
 
     def streams(self, task: int) -> bool:
         return task > 0 and self.settings.update == "stream"
+
+    def repairs(self, task: int) -> bool:
+        return task > 0 and self.settings.update == "repair"
+
+    def trains_on_draws(self, task: int) -> bool:
+        """Then the draws are part of the training, and each run must make its own."""
+        return self.streams(task) or self.repairs(task)
 
     @property
     def compared(self) -> list[str]:

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from ...memory import InputError
@@ -107,6 +108,8 @@ def require_sound(plans: Sequence[Plan], parameters: Iterable[str]) -> None:
         raise InputError(f"no method, update policy, strategy or backbone here has the parameter {name_some(unused)}")
     if any(plan.compared and not plan.exemplars_after(len(plan.tasks) - 1) for plan in plans):
         raise InputError("--compare fits its learners on the exemplars, so it needs at least one of every class")
+    if any(plan.settings.tensorboard for plan in plans) and not find_spec("tensorboard"):
+        raise InputError("--tensorboard needs its package: pip install tensorboard")
     if any(plan.settings.device == "cuda" and not plan.settings.address for plan in plans):
         from ..models.hardware import Hardware  # otherwise the driver has no need of torch
 

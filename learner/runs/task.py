@@ -22,7 +22,8 @@ from ..training.algorithm import Outcome, incremental_train
 from ..training.exemplar_values import with_values
 from ..training.exemplars import ByClass, Images, herd, join_values, stack
 from ..training.fitting import fit_classifier
-from ..training.loop import Trainer, Training
+from ..training.loop import Pause, Trainer, Training
+from ..training.repair import train_with_repair
 from ..training.rounds import Rounds, streamed_rounds
 from ..training.stream import Stream
 from ..training.swapping import Swapper
@@ -71,14 +72,15 @@ class TaskLearner:
         memory.begin()
         with seeded(self._seed("values")):
             objective = plan.parts.objective()
-        start = self._cached or self._previous
-        self._network = start.network if start else Network(plan.parts.backbone, self._seed("backbone"), objective.head)
+        start, head = self._cached or self._previous, plan.settings.head or objective.head
+        self._network = start.network if start else Network(plan.parts.backbone, self._seed("backbone"), head)
         new = {name: Images.decode(memory.read_class(name), plan.image_size, plan.framing) for name in plan.tasks[task]}
         self._exemplars, count = self._restore(), plan.exemplars_after(task)
 
         with seeded(self._seed("policy")):
             self._policy = plan.parts.update()
-            outcome = incremental_train(
+            algorithm: Callable[..., Outcome] = train_with_repair if plan.repairs(task) else incremental_train
+            outcome = algorithm(
                 self,
                 self._policy,
                 new,
@@ -98,15 +100,14 @@ class TaskLearner:
         memory.keep({name: images.ids for name, images in exemplars.items()})
         return self._checkpoint(new, exemplars, outcome).to_bytes()
 
-    def train(self, new: ByClass, replayed: ByClass) -> None:
+    def train(self, new: ByClass, replayed: ByClass, pause: Pause | None = None) -> None:
         plan, network, previous = self._plan, self._network, self._previous
         self._stream = self._stream_of({name: replayed.get(name, kept[:0]) for name, kept in self._exemplars.items()})
         if cached := self._cached:
             record = cached.record
             self._advance(record.train_images)
-            self._training = Training(
-                record.train_images, record.train_seconds, record.train_loss, cached.state, cached.moments
-            )
+            losses = record.losses or [record.train_loss]
+            self._training = Training(record.train_images, record.train_seconds, losses, cached.state, cached.moments)
         elif plan.settings.frozen:
             earlier = previous.moments if previous else None
             self._training = fit_classifier(network, new, earlier, self._hardware, self._advance)
@@ -115,14 +116,16 @@ class TaskLearner:
             trainer = Trainer(
                 plan.settings, self._task, plan.parts.objective, self._hardware, self._advance, budget, plan.revision
             )
-            self._training = trainer.train(network, new, self._stream, previous.state if previous else {})
+            self._training = trainer.train(network, new, self._stream, previous.state if previous else {}, pause)
         self._model = InferenceModel(network, self._hardware)
 
     def check(self, held_out: ByClass) -> RecallCheck:
         return self._check(snapshot(self._network), *stack(held_out, self._exemplars))
 
     def swap(self, forgotten: list[str], count: int, held_out: ByClass, check: RecallCheck) -> ByClass:
-        return self._swapper.swap(self._model, forgotten, count, held_out, check)
+        if not forgotten:
+            return {}
+        return self._swapper.swap(InferenceModel(self._network, self._hardware), forgotten, count, held_out, check)
 
     def herd(self, name: str, images: Images, count: int) -> Images:
         """Herding's choices don't depend on how many follow, so a cached checkpoint with enough has made these."""
@@ -220,7 +223,8 @@ class TaskLearner:
             train_images=training.images,
             train_seconds=training.seconds,
             wait_seconds=stream.waited,
-            train_loss=training.loss,
+            train_loss=training.losses[-1],
+            losses=training.losses,
             device=self._hardware.device.type,
             precision=self._hardware.precision,
             threads=self._plan.threads,

@@ -19,7 +19,7 @@ from ...memory.files import write_atomically
 from ..out_folder import Origin, OutFolder
 from ..runs.folder import RunFolder
 from ..runs.plugins import changed_files, digests
-from ..settings import UNRECORDED, without_unrecorded
+from ..settings import UNRECORDED, Settings, without_unrecorded
 
 LONGEST_NAME = 150
 FIGURE_LIST = "figures/.written"
@@ -34,7 +34,7 @@ class Entry(BaseModel):
 
     @model_validator(mode="after")
     def _with_newer_settings(self) -> Self:
-        self.given |= {name: None for name in UNRECORDED if name not in self.given}
+        self.given |= {name: Settings.model_fields[name].default for name in UNRECORDED if name not in self.given}
         self.settings |= {name: value for name, value in UNRECORDED.items() if name not in self.settings}
         return self
 

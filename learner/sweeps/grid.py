@@ -10,7 +10,7 @@ from typing import Any
 from ...memory import InputError
 from ...memory.files import read_text
 from ..catalogue import BUILT_IN, is_plug_in
-from ..settings import PLACE, Settings, field_name, flag
+from ..settings import PLACE, Settings, field_name, flag, lists_numbers
 
 Grid = dict[str, list[Any]]
 PARAMS = "params."
@@ -29,8 +29,10 @@ def read_config(path: Path) -> tuple[Settings, Grid]:
 
     def located(key: str, value: Any) -> Any:
         name = field_name(key)
-        is_file = isinstance(value, str) and (is_plug_in(value) if name in BUILT_IN else name == "class_order")
-        return str(path.parent / Path(value).expanduser()) if is_file and value.lower() != "none" else value
+        if not isinstance(value, str) or value.lower() == "none":
+            return value
+        is_file = (name in BUILT_IN and is_plug_in(value)) or (name == "class_order" and not lists_numbers(value))
+        return str(path.parent / Path(value).expanduser()) if is_file else value
 
     grid = {key: [located(key, value) for value in given] for key, given in as_grid(table).items()}
     return Settings.checked({key: located(key, value) for key, value in values.items()}, f"{path}: "), grid

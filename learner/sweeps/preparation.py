@@ -17,7 +17,7 @@ from ..runs.data import Data
 from ..runs.plan import Plan, make_plan
 from ..runs.plugins import add_file, literal
 from ..runs.preparation import Job, new_manifest, require_sound
-from ..settings import PLACE, REVISION, Role, Settings, with_role
+from ..settings import PLACE, REVISION, Role, Settings, lists_numbers, with_role
 from .folder import Entry, SweepFolder, SweepManifest, identity
 from .grid import PARAMS, flatten
 
@@ -124,7 +124,8 @@ def _described(settings: Settings, plan: Plan) -> dict[str, Any]:
     values |= {PARAMS + name: literal(value) for name, value in settings.params.items()}
     if settings.class_order:  # by its content, wherever the file is
         order = hashlib.sha256(json.dumps(plan.classes).encode()).hexdigest()[:6]
-        values["class_order"] = f"{settings.class_order.name} {order}"
+        name = "numbers" if lists_numbers(settings.class_order) else Path(settings.class_order).name
+        values["class_order"] = f"{name} {order}"
     return values
 
 

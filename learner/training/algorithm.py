@@ -52,7 +52,7 @@ def incremental_train(
 
     # When to update (section 3.4).
     check = learner.check(held_out) if any(held_out.values()) else RecallCheck()
-    forgotten = policy.choose(Review(task, list(exemplars), check, threshold))
+    forgotten = policy.choose(Review(task, list(exemplars), check, threshold, seed))
 
     # How to update.
     kept = {name: images[:count] for name, images in exemplars.items()}

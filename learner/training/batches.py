@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..models.hardware import Hardware
 from ..models.inputs import as_input
+from .augmentation import Distortion
 
 
 class Batch(NamedTuple):
@@ -42,8 +43,9 @@ class Batches:
         seed: int,
         hardware: Hardware,
         new_share: float = 1.0,
+        distortion: Distortion | None = None,
     ) -> None:
-        self._hardware, self._pad, self._flip = hardware, pad, flip
+        self._hardware, self._pad, self._flip, self._distortion = hardware, pad, flip, distortion or Distortion()
         self._resident = hardware.has_room_for(pixels.nbytes)
         self._pixels, self._labels = pixels.to(hardware.device) if self._resident else pixels, labels
         self._labels_on_device = labels.to(hardware.device)
@@ -75,6 +77,7 @@ class Batches:
         for new_part, old_part in zip(new.tensor_split(len(self)), old.tensor_split(len(self))[::-1], strict=True):
             chosen = torch.cat([new_part, old_part])
             images, positions = self._augment(chosen)
+            images = self._distortion(images, self._random, self._hardware)
             labels = self._labels_on_device.index_select(0, positions)
             yield Batch(as_input(images, self._hardware.dtype), labels, len(new_part), positions)
 

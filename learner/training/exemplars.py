@@ -50,6 +50,9 @@ class Images:
         pixels = np.concatenate([self.pixels, other.pixels])
         return Images(np.concatenate([self.ids, other.ids]), pixels, join_values([self.values, other.values]))
 
+    def without(self, ids: Ids) -> "Images":
+        return self[np.flatnonzero(~np.isin(self.ids, ids))]
+
 
 def join_values(parts: Sequence[Values]) -> Values:
     """One below the other. Narrower rows are filled with NaN."""

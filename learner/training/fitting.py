@@ -33,4 +33,4 @@ def fit_classifier(
         functional.cross_entropy(network.logits(part), torch.full((len(part),), label), reduction="sum").item()
         for label, part in enumerate(parts, len(moments.counts) - len(new))
     )
-    return Training(len(labels), time.perf_counter() - started, loss / len(labels), moments=moments)
+    return Training(len(labels), time.perf_counter() - started, [loss / len(labels)], moments=moments)

@@ -1,13 +1,13 @@
-"""The one training loop."""
+"""One task's training: the same for every method."""
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.swa_utils import update_bn
@@ -21,15 +21,18 @@ from ..models.inference_model import InferenceModel, class_mean
 from ..models.inputs import as_input
 from ..models.network import Network
 from ..models.pretrained import Pretrained
-from ..objective import Objective, Step, Task
+from ..objective import Objective, Task
 from ..randomness import derive_seed, seeded
 from ..settings import REVISION, Settings
 from . import method_state
+from .augmentation import CutMix
 from .batches import Batches
 from .exemplar_values import with_values
-from .exemplars import ByClass, join_values, reserve, stack
+from .exemplars import ByClass, reserve, stack
 from .optimizers import Optimizer
+from .stepper import Stepper
 from .stream import Stream
+from .training_set import TrainingSet
 
 WHITENING_VALUES = 3_000_000
 STATISTICS_BATCHES = 10
@@ -38,13 +41,20 @@ IMPRINTED_IMAGES = 20
 
 @dataclass(frozen=True)
 class Training:
-    """`loss` is the mean over the last round. `state` is the method's, packed. `moments` are a frozen backbone's."""
+    """`losses` has each pass's mean. `state` is the method's, packed. `moments` are a frozen backbone's."""
 
     images: int
     seconds: float
-    loss: float
+    losses: list[float]
     state: dict[str, Tensor] = field(default_factory=dict)
     moments: Moments | None = None
+
+
+class Pause(NamedTuple):
+    """After this share of a task's steps, `exemplars()` gives those to train the rest on."""
+
+    after: float
+    exemplars: Callable[[], ByClass]
 
 
 @dataclass(frozen=True)
@@ -59,7 +69,9 @@ class Trainer:
     budget: int = 0
     revision: int = REVISION
 
-    def train(self, network: Network, new: ByClass, stream: Stream, state: dict[str, Tensor]) -> Training:
+    def train(
+        self, network: Network, new: ByClass, stream: Stream, state: dict[str, Tensor], pause: Pause | None = None
+    ) -> Training:
         """Grow `network` by the new classes and train it in place.
 
         `stream` has each old class, in the order taught. `state` is the method's after the last task, packed.
@@ -75,54 +87,46 @@ class Trainer:
             count = math.ceil(objective.reserved_share * self.budget)
             set_aside = partial(reserve, count=count, seed=self._seed("reserve"))
             trained, reserved = set_aside(new | stream.exemplars)
-            batches = self._batches(network, trained, classes, new, rounds.new_share)
-            ids, values = self._ids_and_values(trained)
-            shares, own_state = batches.shares(len(classes)), method_state.unpack(state, hardware.device)
-            task = Task(self.task, len(old), network, old_model, own_state, batches.__iter__)
+            trained_new = _only(trained, new)
+            data = TrainingSet(
+                trained_new, _only(trained, old), self.settings, self._seed("batches"), hardware, rounds.new_share
+            )
+            self._fit_fixed_layers(network, data)
+            own_state = method_state.unpack(state, hardware.device)
+            task = Task(self.task, len(old), network, old_model, own_state, lambda: iter(data.batches))
             _run_hook(objective.before_task, task)
 
-            extra = method_state.trained_parameters(task.state)
-            steps = rounds.count * len(batches)
+            steps, extra = rounds.count * len(data.batches), method_state.trained_parameters(task.state)
             optimizer = Optimizer(network, self.settings, steps, hardware, self.revision, extra)
-            for exemplars in stream.each_round(self._admission(old_model) if rounds.draws else dict):
-                if rounds.draws:
-                    trained, reserved = set_aside(new | exemplars)
-                    batches.replace_exemplars(torch.from_numpy(stack({n: trained[n] for n in old}, classes)[0]))
-                    ids, values = self._ids_and_values(trained)
-                # Summed on the device: reading a loss inside the round would make the host wait for it.
-                total = torch.zeros((), device=hardware.device)
-                for images, labels, new_images, positions in batches:
-                    features = network.embed(images)
-                    step = Step(
-                        images=images,
-                        labels=labels,
-                        new=new_images,
-                        features=features,
-                        logits=network.logits(features),
-                        old_classes=len(old),
-                        old_model=old_model,
-                        shares=shares,
-                        repeated=rounds.repeated,
-                        model=network,
-                        ids=ids.index_select(0, positions),
-                        values=values.index_select(0, positions),
-                        state=task.state,
-                    )
-                    loss = objective.loss(step)
-                    optimizer.step(loss)
-                    total += loss.detach()
-                    self.advance(len(labels))
+            cutmix = CutMix(self.settings.cutmix, self._seed("cutmix"), hardware)
+            stepper = Stepper(objective, task, optimizer, cutmix, rounds.repeated, self.advance)
+            if pause:
+                early = math.ceil(pause.after * steps)
+                stepper.train(data, data.passes(early))
+                self._measure_statistics(network, data.batches)
+                exemplars = self._admission(old_model)(pause.exemplars())
+                exemplars = {name: images.without(reserved[name].ids) for name, images in exemplars.items()}
+                # Batches no larger than before, so that the task trains on no more images.
+                smaller = self.settings.model_copy(update={"batch_size": data.batches.images // len(data.batches)})
+                data = TrainingSet(trained_new, exemplars, smaller, self._seed("later batches"), hardware)
+                stepper.train(data, data.passes(steps - early))
+            else:
+                for exemplars in stream.each_round(self._admission(old_model) if rounds.draws else dict):
+                    if rounds.draws:
+                        trained, reserved = set_aside(new | exemplars)
+                        data.replace_exemplars(_only(trained, old))
+                    stepper.train(data, [data.batches])
 
-            self._measure_statistics(network, batches)
-            if not math.isfinite(mean_loss := total.item() / len(batches)):
+            self._measure_statistics(network, data.batches)
+            losses = torch.stack(stepper.losses).tolist()
+            if not math.isfinite(losses[-1]):
                 raise CannotResume(f"training diverged in task {self.task + 1}: lower --learning-rate")
             if any(reserved[name] for name in new) and any(reserved[name] for name in old):
                 self._calibrate(objective, network, reserved, classes, len(old))
             attributes = dict(vars(objective))
             _run_hook(objective.after_task, task)
             _require_nothing_lost(objective, attributes)
-        seconds = time.perf_counter() - started
-        return Training(rounds.count * batches.images, seconds, mean_loss, method_state.pack(task.state))
+        return Training(stepper.images, time.perf_counter() - started, losses, method_state.pack(task.state))
 
     def _seed(self, purpose: str) -> int:
         return derive_seed(self.settings.seed, self.task, purpose)
@@ -140,29 +144,10 @@ class Trainer:
                 old_model or InferenceModel(network, self.hardware), new
             )
 
-    def _batches(self, network: Network, images: ByClass, classes: list[str], new: ByClass, share: float) -> Batches:
-        settings = self.settings
-        assert settings.batch_size and settings.shift is not None
-        pixels, labels = stack(images, classes)
+    def _fit_fixed_layers(self, network: Network, data: TrainingSet) -> None:
         if not self.task and isinstance(network.backbone, Backbone):
-            sample = pixels[:: math.ceil(pixels.size / WHITENING_VALUES)]
+            sample = data.pixels[:: math.ceil(data.pixels.size / WHITENING_VALUES)]
             network.backbone.fit_fixed_layers(as_input(torch.from_numpy(sample), torch.float32))
-        return Batches(
-            torch.from_numpy(pixels),
-            torch.from_numpy(labels),
-            new=sum(len(images[name]) for name in new),
-            new_share=share,
-            size=settings.batch_size,
-            pad=0 if settings.augment == "none" else round(settings.shift * pixels.shape[1]),
-            flip=settings.augment == "crop-flip",
-            seed=self._seed("batches"),
-            hardware=self.hardware,
-        )
-
-    def _ids_and_values(self, by_class: ByClass) -> tuple[Tensor, Tensor]:
-        ids = np.concatenate([images.ids for images in by_class.values()])
-        values = join_values([images.values for images in by_class.values()])
-        return self.hardware.upload(torch.from_numpy(ids)), self.hardware.upload(torch.from_numpy(values))
 
     def _measure_statistics(self, network: Network, batches: Batches) -> None:
         """Batch normalisation's running statistics trail the weights, and in a short task they never catch up."""
@@ -181,6 +166,10 @@ class Trainer:
 def imprinted(model: InferenceModel, by_class: ByClass) -> Tensor:
     """Class weights to start from: the direction of each class's features."""
     return torch.stack([class_mean(model.features(images.pixels[:IMPRINTED_IMAGES])) for images in by_class.values()])
+
+
+def _only(by_class: ByClass, names: Iterable[str]) -> ByClass:
+    return {name: by_class[name] for name in names}
 
 
 def _run_hook(hook: Callable[[Task], None], task: Task) -> None:

@@ -1,6 +1,7 @@
 """Optimisers and their schedule."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor, nn
@@ -12,10 +13,17 @@ from .muon import ConvMuon
 
 MUON_RATE_FACTOR = 4  # its updates have unit spectral norm, so they need a larger rate than Adam's
 FIRST_LOSS_SCALE = 1024.0  # with torch's default, a short task would lose its first steps to finding one
+SGD_MOMENTUM = 0.9
+# The rate as a share of its peak, by how much of its fall is left.
+SCHEDULES: dict[str, Callable[[float], float]] = {
+    "linear": lambda left: left,
+    "cosine": lambda left: (1 - math.cos(math.pi * left)) / 2,
+    "step": lambda left: 1 if left > 0.5 else 0.1 if left > 0.25 else 0.01,
+}
 
 
 class Optimizer:
-    """The chosen optimiser, with a rate that rises through the warm-up, is held, and then falls linearly to zero."""
+    """The chosen optimiser, with a rate that rises through the warm-up, is held, and then falls by the schedule."""
 
     def __init__(
         self,
@@ -27,28 +35,14 @@ class Optimizer:
         extra: Iterable[nn.Parameter] = (),
     ) -> None:
         """`extra` are a method's own parameters. They are trained as the classifier's are, without decay."""
-        rate, decay = settings.learning_rate, settings.weight_decay
-        assert rate is not None and decay is not None and settings.warmup is not None and settings.hold is not None
-        kernels, matrices, others = [], [], []
-        for name, parameter in network.named_parameters():
-            if not parameter.requires_grad:
-                continue
-            if parameter.ndim == 4:
-                kernels.append(parameter)
-            elif revision > 1 and _is_decayed(name, parameter, network):
-                matrices.append(parameter)
-            else:
-                others.append(parameter)
+        assert settings.warmup is not None and settings.hold is not None
         own = set(network.parameters())
-        others += [parameter for parameter in dict.fromkeys(extra) if parameter.requires_grad and parameter not in own]
-        self._parts: list[torch.optim.Optimizer] = [torch.optim.Adam(others, rate, fused=True)]
-        if matrices:
-            self._parts.append(torch.optim.AdamW(matrices, rate, weight_decay=decay, fused=True))
-        if kernels and settings.optimizer == "muon":
-            self._parts.append(ConvMuon(kernels, MUON_RATE_FACTOR * rate, decay, hardware.dtype))
-        elif kernels:
-            self._parts.append(torch.optim.AdamW(kernels, rate, weight_decay=decay, fused=True))
-        self._peaks = [part.defaults["lr"] for part in self._parts]
+        extra = [parameter for parameter in dict.fromkeys(extra) if parameter.requires_grad and parameter not in own]
+        if settings.optimizer == "sgd":
+            self._parts = _sgd(network, extra, settings)
+        else:
+            self._parts = _adaptive(network, extra, settings, hardware, revision)
+        self._peaks, self._schedule = [part.defaults["lr"] for part in self._parts], SCHEDULES[settings.schedule]
         self._steps, self._warmup, self._taken = steps, int(settings.warmup * steps), 0
         self._fall = steps - max(self._warmup, int(settings.hold * steps))
         # In float16, small gradients vanish unless the loss is scaled up. A step that overflows is skipped.
@@ -57,7 +51,8 @@ class Optimizer:
     def step(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`."""
         self._scaler.scale(loss).backward()
-        share = min((self._taken + 1) / (self._warmup + 1), 1, (self._steps - self._taken) / self._fall)
+        left = min(1, (self._steps - self._taken) / self._fall)
+        share = min((self._taken + 1) / (self._warmup + 1), self._schedule(left))
         for part, peak in zip(self._parts, self._peaks, strict=True):
             (group,) = part.param_groups
             if any(parameter.grad is not None for parameter in group["params"]):
@@ -66,6 +61,42 @@ class Optimizer:
                 part.zero_grad()
         self._scaler.update()
         self._taken += 1
+
+
+def _sgd(network: Network, extra: list[nn.Parameter], settings: Settings) -> list[torch.optim.Optimizer]:
+    """As in the field's usual recipes, the decay joins the gradient of every parameter of the network."""
+    rate, decay = settings.learning_rate, settings.weight_decay
+    assert rate is not None and decay is not None
+    parts: list[torch.optim.Optimizer] = [torch.optim.SGD(network.parameters(), rate, SGD_MOMENTUM, weight_decay=decay)]
+    if extra:
+        parts.append(torch.optim.SGD(extra, rate, SGD_MOMENTUM))
+    return parts
+
+
+def _adaptive(
+    network: Network, extra: list[nn.Parameter], settings: Settings, hardware: Hardware, revision: int
+) -> list[torch.optim.Optimizer]:
+    """Adam, with Muon for the convolutions if that was chosen."""
+    rate, decay = settings.learning_rate, settings.weight_decay
+    assert rate is not None and decay is not None
+    kernels, matrices, others = [], [], []
+    for name, parameter in network.named_parameters():
+        if not parameter.requires_grad:
+            continue
+        if parameter.ndim == 4:
+            kernels.append(parameter)
+        elif revision > 1 and _is_decayed(name, parameter, network):
+            matrices.append(parameter)
+        else:
+            others.append(parameter)
+    parts: list[torch.optim.Optimizer] = [torch.optim.Adam(others + extra, rate, fused=True)]
+    if matrices:
+        parts.append(torch.optim.AdamW(matrices, rate, weight_decay=decay, fused=True))
+    if kernels and settings.optimizer == "muon":
+        parts.append(ConvMuon(kernels, MUON_RATE_FACTOR * rate, decay, hardware.dtype))
+    elif kernels:
+        parts.append(torch.optim.AdamW(kernels, rate, weight_decay=decay, fused=True))
+    return parts
 
 
 def _is_decayed(name: str, parameter: Tensor, network: Network) -> bool:

@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-
 from ...memory import TaskMemory
 from ...memory.decoding import Framing
 from .exemplars import ByClass, Images
@@ -59,5 +57,5 @@ class Stream:
         for name, samples in grant.samples.items():
             held = exemplars[name]
             fresh = Images.decode(samples, held.pixels.shape[1], self._framing)
-            exemplars[name] = fresh + held[np.flatnonzero(~np.isin(held.ids, fresh.ids))[: len(held) - len(fresh)]]
+            exemplars[name] = fresh + held.without(fresh.ids)[: len(held) - len(fresh)]
         return exemplars

@@ -1,0 +1,75 @@
+"""Stronger augmentation, on whole batches. The host makes the random choices, and the device does the work."""
+
+from dataclasses import dataclass
+from math import sqrt
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from ..inference.backbone_file import PIXEL_MEAN
+from ..models.hardware import Hardware
+
+LUMA = (0.299, 0.587, 0.114)
+
+
+@dataclass(frozen=True)
+class Distortion:
+    """`colour` and `cutout` are the settings of those names."""
+
+    colour: float = 0.0
+    cutout: float = 0.0
+
+    def __call__(self, pixels: Tensor, random: Generator, hardware: Hardware) -> Tensor:
+        """`pixels` has the shape (count, side, side, 3), and values from 0 to 255."""
+        count, side = pixels.shape[:2]
+        if self.colour:
+            factors = 1 + self.colour * (2 * torch.rand(3, count, 1, 1, 1, generator=random) - 1)
+            pixels = change_colours(pixels, *hardware.upload(factors))
+        if length := round(self.cutout * side):  # DeVries and Taylor 2017: the square may reach over the edge
+            offsets = torch.arange(side) - (torch.randint(side, (2, count, 1), generator=random) - length // 2)
+            rows, columns = hardware.upload((offsets >= 0) & (offsets < length))
+            pixels = pixels.masked_fill(rows[:, :, None, None] & columns[:, None, :, None], round(PIXEL_MEAN))
+        return pixels
+
+
+def change_colours(pixels: Tensor, brightness: Tensor, contrast: Tensor, saturation: Tensor) -> Tensor:
+    """As torchvision's functions of those names would, in that order, but with other factors for each image."""
+    pixels = (pixels * brightness).clamp_(0, 255)
+    pixels = torch.lerp(_grey(pixels).mean((1, 2), keepdim=True), pixels, contrast).clamp_(0, 255)
+    return torch.lerp(_grey(pixels), pixels, saturation).clamp_(0, 255)
+
+
+def _grey(pixels: Tensor) -> Tensor:
+    red, green, blue = pixels.split(1, dim=3)
+    return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
+
+
+class Mixed(NamedTuple):
+    """Each of `images` has a patch of the one at its place in `partners`. The patch covers `share` of it."""
+
+    images: Tensor
+    partners: Tensor
+    share: float
+
+
+class CutMix:
+    """Yun et al. 2019. New images mix with new ones and exemplars with exemplars, as methods treat them differently."""
+
+    def __init__(self, chance: float, seed: int, hardware: Hardware) -> None:
+        self._chance, self._random, self._hardware = chance, Generator().manual_seed(seed), hardware
+
+    def __call__(self, images: Tensor, new: int) -> Mixed | None:
+        """For a batch whose first `new` images are new. None if it is to stay as it is."""
+        if not self._chance:
+            return None
+        luck, area, *centre = torch.rand(4, generator=self._random).tolist()
+        if luck >= self._chance:
+            return None
+        side, half = images.shape[2], sqrt(area) / 2
+        rows, columns = (slice(round(side * max(at - half, 0)), round(side * min(at + half, 1))) for at in centre)
+        kinds = torch.arange(len(images)).tensor_split([new])
+        partners = self._hardware.upload(torch.cat([kind.roll(1) for kind in kinds]))
+        mixed, patches = images.clone(), images[:, :, rows, columns].index_select(0, partners)
+        mixed[:, :, rows, columns] = patches
+        return Mixed(mixed, partners, patches.shape[2] * patches.shape[3] / side**2)

@@ -1,0 +1,66 @@
+"""The loop over batches."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from ..objective import Objective, Step, Task
+from .augmentation import CutMix
+from .batches import Batch
+from .optimizers import Optimizer
+from .training_set import TrainingSet
+
+
+@dataclass
+class Stepper:
+    """`images` counts those trained on, and `losses` has each pass's mean, on the device."""
+
+    objective: Objective
+    task: Task
+    optimizer: Optimizer
+    cutmix: CutMix
+    repeated: float
+    advance: Callable[[int], None]
+    images: int = 0
+    losses: list[Tensor] = field(default_factory=list)
+
+    def train(self, data: TrainingSet, passes: Iterable[Iterable[Batch]]) -> None:
+        """Take a step on each batch of these passes over `data`."""
+        for batches in passes:
+            # Summed on the device: reading a loss here would make the host wait for it.
+            total, steps = torch.zeros((), device=data.ids.device), 0
+            for batch in batches:
+                loss = self._loss(data, batch)
+                self.optimizer.step(loss)
+                total += loss.detach()
+                steps += 1
+                self.images += len(batch.labels)
+                self.advance(len(batch.labels))
+            self.losses.append(total.double() / steps)
+
+    def _loss(self, data: TrainingSet, batch: Batch) -> Tensor:
+        task, mixed = self.task, self.cutmix(batch.images, batch.new)
+        images = mixed.images if mixed else batch.images
+        features = task.model.embed(images)
+        step = Step(
+            images=images,
+            labels=batch.labels,
+            new=batch.new,
+            features=features,
+            logits=task.model.logits(features),
+            old_classes=task.old_classes,
+            old_model=task.old_model,
+            shares=data.shares,
+            repeated=self.repeated,
+            model=task.model,
+            ids=data.ids.index_select(0, batch.positions),
+            values=data.values.index_select(0, batch.positions),
+            state=task.state,
+        )
+        if not mixed:
+            return self.objective.loss(step)
+        labels, ids, values = (each.index_select(0, mixed.partners) for each in (step.labels, step.ids, step.values))
+        as_patches = replace(step, labels=labels, ids=ids, values=values)
+        return torch.lerp(self.objective.loss(step), self.objective.loss(as_patches), mixed.share)
