@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 
 def has_native_bfloat16() -> bool:
-    """Emulated bfloat16 is slower than float32."""
-    return torch.cpu._is_avx512_bf16_supported()
+    """Emulated bfloat16 is slower than float32. ATEN_CPU_CAPABILITY can hold torch below what the processor has."""
+    return torch.cpu._is_avx512_bf16_supported() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def convolve_and_activate(conv: nn.Conv2d, maps: Tensor, activation: str, shortcut: Tensor | None) -> Tensor:
