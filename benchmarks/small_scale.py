@@ -73,7 +73,7 @@ def repair(store: Path, out: Path) -> None:
     for grid in (
         {"update": ["none", "recall"]},
         {"update": ["repair"], "threshold": [0.3, 0.7], **control},
-        {"update": ["repair"], "access_limit": [0, 2, 6], **control},
+        {"update": ["repair"], "access_limit": [2, 6], **control},
     ):
         sweep(store, out / "repair", grid | {"seed": SEEDS}, settings)
 

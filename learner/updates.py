@@ -48,7 +48,7 @@ class RepairUpdate(RecallUpdate):
     With the `choice` random, it draws for as many classes as the check found, but at random. That is the control.
     """
 
-    check_after: Annotated[float, Field(gt=0, lt=1)] = 0.3
+    check_after: Annotated[float, Field(gt=0, lt=1)] = 0.2
     choice: Literal["recall", "random"] = "recall"
 
     def choose(self, review: Review) -> list[str]:
