@@ -31,13 +31,17 @@ LEARNED_IDS = "learned_ids"  # a run's model has those of its training images
 
 
 class ModelDescription(BaseModel):
-    """`backbone` is the hash that names its file. `checkpoint` is the state of the run's task that it was made from."""
+    """`backbone` is the hash that names its file. `checkpoint` is the state of the run's task that it was made from.
+
+    `int8` lets a CPU compute in that format. A classifier that was fitted on exact features would lose accuracy.
+    """
 
     classes: list[str]
     preparation: Preparation
     backbone: str
     checkpoint: str | None = None
     calibrated: bool = True
+    int8: bool = False
 
 
 @dataclass(frozen=True)

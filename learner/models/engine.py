@@ -27,7 +27,7 @@ class Engine:
     def __init__(self, device: str, threads: int | None, exact: bool, tell: Callable[[str], None]) -> None:
         self.threads, self.exact = threads or allowed_cores(), exact
         self._device, self._own_threads, self._tell = device, threads, tell
-        self._extractors: dict[Path, Extractor] = {}
+        self._extractors: dict[tuple[Path, bool], Extractor] = {}
         wants_gpu = device == "cuda" or (device == "auto" and may_have_gpu())
         self._on_gpu = wants_gpu and self.hardware.device.type == "cuda"
 
@@ -47,17 +47,20 @@ class Engine:
 
         return borrowed_settings(self._own_threads, without_tf32=self.exact and self._on_gpu)
 
-    def extractor(self, file: Path) -> Extractor:
-        """Two are kept: one to predict with, while a teach fills in the features of its successor."""
+    def extractor(self, file: Path, int8: bool = False) -> Extractor:
+        """For a backbone's file. With `int8`, a CPU may compute in that format.
+
+        Two are kept: one to predict with, while a teach fills in the features of its successor.
+        """
         with _loading:
-            extractor = self._extractors.pop(file, None) or self._load(file)
-            self._extractors = dict([*self._extractors.items()][-1:]) | {file: extractor}
+            extractor = self._extractors.pop((file, int8), None) or self._load(file, int8)
+            self._extractors = dict([*self._extractors.items()][-1:]) | {(file, int8): extractor}
             return extractor
 
-    def _load(self, file: Path) -> Extractor:
+    def _load(self, file: Path, int8: bool) -> Extractor:
         if not self._on_gpu or describe(file).kind == "onnx":
             graphs = graphs_of(file)
-            if graphs.int8 and not self.exact:
+            if int8 and graphs.int8 and not self.exact:
                 return OnnxExtractor(graphs.int8, "int8", self.threads)
             if graphs.float32:
                 return OnnxExtractor(graphs.float32, "float32", self.threads)

@@ -160,7 +160,7 @@ class Change:
         kept = FeatureCache(self._folder.features / version.features)
         if len(lacking := kept.lacking(ids)):
             engine = self._engine()
-            extractor = engine.extractor(self._folder.backbone(version))
+            extractor = engine.extractor(self._folder.backbone(version), version.int8)
 
             def decoded(part: Ids) -> Pixels:
                 return stored.pixels(part, version.image_size, version.framing, engine.threads)
@@ -203,7 +203,10 @@ class Change:
                 groups = find_groups(features, dataset.labels, dataset.given_groups, dataset.held_out)
                 classifier, out_of_fold = fit(features, dataset, groups)
                 description = ModelDescription(
-                    classes=dataset.classes, preparation=kept[-1].preparation, backbone=kept[-1].backbone
+                    classes=dataset.classes,
+                    preparation=kept[-1].preparation,
+                    backbone=kept[-1].backbone,
+                    int8=kept[-1].int8,
                 )
                 project = Project(manifest, SavedModel(self._folder.path, description, classifier), out_of_fold)
                 manifest.metrics = metrics_of(project, dataset, groups, self._project, self._dataset)

@@ -44,7 +44,7 @@ DATASETS = "rosters"
 class Version(BaseModel):
     """The project after one change. `dataset` and `backbone` are hashes, which name their files.
 
-    `original` is the backbone's hash before any fine-tuning.
+    `original` is the backbone's hash before any fine-tuning. `int8` is off where release 0.1 computed features.
     """
 
     change: Literal["teach", "rename"]
@@ -56,6 +56,7 @@ class Version(BaseModel):
     image_size: int
     framing: Framing
     tones: Tones
+    int8: bool = False
 
     @property
     def preparation(self) -> Preparation:

@@ -131,7 +131,8 @@ class Recognizer:
 
     def _predictor(self, model: SavedModel) -> Predictor:
         engine = self._engine()
-        return Predictor(model, engine.extractor(model.backbone), engine.threads, engine.exact, self._observer)
+        extractor = engine.extractor(model.backbone, model.description.int8)
+        return Predictor(model, extractor, engine.threads, engine.exact, self._observer)
 
     def _learned(self, file: ModelFile) -> set[int]:
         if LEARNED_IDS in file.arrays:

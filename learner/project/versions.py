@@ -47,6 +47,7 @@ def next_version(folder: ProjectFolder, last: Version | None, settings: Settings
         image_size=size,
         framing=framing,
         tones=USUAL_TONES,
+        int8=True,
     )
 
 

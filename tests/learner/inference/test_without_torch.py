@@ -9,7 +9,7 @@ import onnx
 import pytest
 import timm
 import torch
-from helpers import write_class
+from helpers import quick_run, write_class
 from torch import nn
 
 from amu.learner import Recognizer
@@ -100,3 +100,9 @@ def test_smoothing_evens_out_a_layers_inputs_and_changes_no_feature():
     assert after == pytest.approx(before, abs=1e-3)
     (scale,) = (onnx.numpy_helper.to_array(each) for each in model.graph.initializer if each.name.endswith("1.weight"))
     assert scale.max() / scale.min() < 300
+
+
+def test_a_classifier_that_was_fitted_on_exact_features_is_given_exact_features(project, data, tmp_path):
+    quick_run(data, tmp_path, recipe="pretrained", backbone=str(project.parent / "backbone"), image_size=32)
+    default, exact = (shares(Recognizer(tmp_path, device="cpu", float32=each), data / "test") for each in (False, True))
+    assert (np.array_equal(default, exact), len(list(tmp_path.glob("model/backbones/*.int8.onnx")))) == (True, 1)
