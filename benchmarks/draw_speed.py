@@ -33,9 +33,9 @@ Draw = Callable[[list[str]], Any]
 
 
 def amu_client(actor: Any, names: list[str]) -> Draw:
-    from amu.cluster.calls import Remote
+    from amu.cluster.remote_memory import RemoteMemory
 
-    task, _ = next(iter(Run(Remote(actor), Rules([names], sample_budget=10**12))))
+    task, _ = next(iter(Run(RemoteMemory(actor), Rules([names], sample_budget=10**12))))
     return lambda chosen: task.draw(dict.fromkeys(chosen, PER_CLASS)).images.pixels(SIDE)
 
 

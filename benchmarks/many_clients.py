@@ -19,9 +19,9 @@ CLIENTS, SECONDS, CLASSES, EACH = 32, 10, 20, 25
 
 class Client:
     def ready(self, actor: Any) -> None:
-        from amu.cluster.calls import Remote
+        from amu.cluster.remote_memory import RemoteMemory
 
-        self.memory = cast(Memory, Remote(actor))
+        self.memory = cast(Memory, RemoteMemory(actor))
         self.names = list(self.memory.classes())[:CLASSES]
 
     def draw(self, name: str, start: float, seconds: float, **limits: int) -> tuple[int, int, float]:

@@ -57,7 +57,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     with tempfile.TemporaryDirectory(dir=parser.parse_args().folder) as scratch, private_ray(1):
-        from amu.cluster.calls import Remote
+        from amu.cluster.remote_memory import RemoteMemory
         from amu.cluster.server import start_memory
 
         names, actors, tasks, opening = {}, {}, {}, {}
@@ -68,7 +68,7 @@ def main() -> None:
                 Run(memory, Rules([names[size]]))
             opening[size] = time.perf_counter() - started
             actors[size] = start_memory(Path(scratch) / size)
-            tasks[size], _ = next(iter(Run(Remote(actors[size]), Rules([names[size]]))))
+            tasks[size], _ = next(iter(Run(RemoteMemory(actors[size]), Rules([names[size]]))))
             for first in range(0, shape[0], 20):  # reading everything once makes the draws warm
                 tasks[size].draw(dict.fromkeys(names[size][first : first + 20], shape[1]))
 

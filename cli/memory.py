@@ -68,7 +68,7 @@ def stats(store: Path, /, *, json: bool = False, watch: bool = False, address: s
 
 
 @memory.command
-def serve(store: Path, /, *, address: str | None = None) -> None:
+def serve(store: Path, /, *, address: str | None = None, hosts: int = 0, host_folder: Path | None = None) -> None:
     """Serve a store to other jobs, from a named Ray actor.
 
     Parameters
@@ -78,6 +78,10 @@ def serve(store: Path, /, *, address: str | None = None) -> None:
     address
         The Ray cluster to leave the server running on, as HOST:PORT or `auto`. Run this on the node that has the
         store. Without it, the server runs in the foreground on a private Ray.
+    hosts
+        How many other nodes of the cluster keep copies of the shards, and share the work of sending images.
+    host_folder
+        Where they keep them: a folder on each one's local disk. Default: its temporary folder.
     """
     import shlex
 
@@ -100,7 +104,7 @@ def serve(store: Path, /, *, address: str | None = None) -> None:
         )
 
     with suppress(*([] if address else [KeyboardInterrupt])):
-        serve(store, address, ready)
+        serve(store, address, ready, hosts=hosts, host_folder=host_folder)
     if not address:
         print("Stopped.")
 

@@ -67,10 +67,25 @@ def _tables(stats: dict[str, Any], most: int) -> Group:
         ],
         most,
     )
+    by_host = _table(
+        ["Host", "Shards", "State", "Size", "Samples sent", "Sent"],
+        [
+            [
+                host["address"],
+                " ".join(map(str, host["shards"])),
+                host["state"],
+                decimal(host["bytes"]),
+                host["samples_sent"],
+                decimal(host["bytes_sent"]),
+            ]
+            for host in stats["hosts"]
+        ],
+        most,
+    )
     summary = f"{len(classes):,} classes, {train:,} training and {test:,} test images, {decimal(size)}."
     if stats["draw_ms"]:
         summary += " Draws: " + ", ".join(f"{name} {ms:.3g} ms" for name, ms in stats["draw_ms"].items()) + "."
-    tables = [by_class, by_shard, *([by_run] if runs else [])]
+    tables = [by_class, by_shard, *([by_host] if stats["hosts"] else []), *([by_run] if runs else [])]
     return Group(summary, *tables[::-1]) if most == WATCHED_ROWS else Group(*tables, summary)
 
 

@@ -5,10 +5,11 @@ import importlib
 import os
 import socket
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import ray
 
@@ -18,15 +19,20 @@ from ..evaluation.metrics import Labels
 from ..learner.host import release
 from ..learner.runs.loop import Assignment
 from ..learner.runs.plan import Plan
-from ..memory import InputError, Memory
+from ..memory import ClassIndex, InputError, Memory, Samples, Store
 from ..memory.allocator import collect_seldom, keep_freed_memory
+from ..memory.copies import Parcel, parcel_of
 from ..memory.decoding import Pixels
+from ..memory.index import Split
 from ..memory.ledger import Spent
+from ..memory.records import Ids
 from .calls import Remote
 from .metrics import Metrics
 from .private_ray import restore_home
+from .remote_memory import RemoteMemory
 
 PROGRESS_SECONDS = 2.0
+SILENT_SECONDS = 15.0  # after which a host counts as lost
 SERVER_SPARE_BYTES = 64 << 20
 
 
@@ -39,6 +45,16 @@ class Actor:
         return ray.get_runtime_context().get_node_id()
 
 
+class HostReport(NamedTuple):
+    actor: Any
+    status: dict[str, Any]
+    made_at: float
+
+    @property
+    def is_recent(self) -> bool:
+        return time.monotonic() - self.made_at < SILENT_SECONDS
+
+
 class MemoryActor(Actor, Memory):
     def __init__(self, store: Path) -> None:
         restore_home()
@@ -46,7 +62,39 @@ class MemoryActor(Actor, Memory):
         super().__init__(store)
         self._metrics = Metrics(store)
         self._trained: Counter[str] = Counter()
+        self._hosts: dict[int, HostReport] = {}
         gc.freeze()  # a draw's thousands of views set off collections, which would walk all of Ray's modules
+
+    def home(self) -> tuple[str, Path]:
+        """The node that has the store's files, and their folder."""
+        return self.node(), self._store.path
+
+    def fetch(self, split: Split, ids: Mapping[str, Ids]) -> Samples:
+        """Permitted images, for a client that has no nearer copy."""
+        return self._store.fetch(split, ids)
+
+    def index_of(self, shards: list[int], unless: list[int] | None) -> tuple[list[int], dict[str, ClassIndex]] | None:
+        """For a host: the store's versions and these shards' classes. None if the versions are still `unless`."""
+        if (versions := self._store.versions()) == unless:
+            return None
+        return versions, {name: index for name, index in self.classes().items() if Store.shard_number(name) in shards}
+
+    def parcel(self, name: str, split: Split, ids: Ids) -> Parcel:
+        return parcel_of(self._store, name, split, ids)
+
+    def report_host(self, number: int, actor: Any, status: dict[str, Any]) -> None:
+        self._hosts[number] = HostReport(actor, status, time.monotonic())
+
+    def hosts_by_shard(self) -> dict[int, list[Any]]:
+        found = defaultdict(list)
+        for host in self._hosts.values():
+            for shard in host.status["shards"] if host.is_recent else []:
+                found[shard].append(host.actor)
+        return dict(found)
+
+    def stats(self) -> dict[str, Any]:
+        hosts = [host.status | ({} if host.is_recent else {"state": "lost"}) for _, host in sorted(self._hosts.items())]
+        return super().stats() | {"hosts": hosts}
 
     def add_progress(self, run: str, images: int) -> None:
         """Learners leave their counts of images here. To answer for its own, a learner would have to compute off its
@@ -61,6 +109,8 @@ class MemoryActor(Actor, Memory):
 
     def retire(self) -> None:
         """Free the store, and end without being restarted."""
+        for host in self._hosts.values():
+            ray.kill(host.actor)
         super().close()
         ray.actor.exit_actor()
 
@@ -78,7 +128,7 @@ class ComputingActor(Actor):
         if (here := release()) != drivers_version:
             raise InputError(f"{socket.gethostname()} has AMU {here}: install {drivers_version} on every node")
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus())  # an actor without any would see them all
-        self._memory = cast(Memory, Remote(memory))
+        self._memory = cast(Memory, RemoteMemory(memory))
         collect_seldom()
         importlib.import_module("..learner.runs.in_process", __package__)  # loads torch while the others do
 

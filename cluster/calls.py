@@ -63,7 +63,7 @@ def lasting_here() -> dict[str, Any]:
 
 
 class Remote:
-    """Forwards each method call to an actor and waits for it. Round a memory actor, it is the remote memory client."""
+    """Forwards each method call to an actor and waits for it."""
 
     def __init__(self, actor: Any) -> None:
         self._actor, self._pid = actor, os.getpid()

@@ -42,12 +42,15 @@ def run(
     folder = RunFolder(out)
     with opened(data, out, settings, exclude, observer) as (found, nodes), folder.locked():
         parent = located(start_from) if start_from else None
+        replaced = folder.accounts() if fresh else []
         job = prepare(found, folder, settings, cores_of_any(nodes), fresh, observer, parent)
         results = load_results(job, observer)
         if not results.complete:
             with start_workers(
                 job.store, settings, resource_request(settings, nodes, job.plan.threads), observer
             ) as workers:
+                for account in replaced:
+                    workers.memory.remove_run(*account)
                 learn_tasks(job, results, workers, observer, TaskCache())
         folder.write_report(results)
         folder.write_for_paper(results)

@@ -17,7 +17,7 @@ class Metrics:
             total: Counter(f"amu_{name}", f"The ledger's {name.replace('_', ' ')}, since the actor started", tags)
             for total, name in COUNTERS.items()
         }
-        self._latency = Histogram("amu_draw_seconds", "Time to charge a draw and read it", DRAW_SECONDS, tags)
+        self._latency = Histogram("amu_draw_seconds", "Time to charge a draw and choose its images", DRAW_SECONDS, tags)
 
     def count_draw(self, run: str, before: Spent, after: Spent, seconds: float) -> None:
         tags = {"store": self._store, "run": run}

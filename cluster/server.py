@@ -5,9 +5,10 @@ from typing import Any
 
 import ray
 
-from ..memory import Memory
+from ..memory import InputError, Memory
 from .actors import MemoryActor
-from .calls import Remote, lasting_here
+from .calls import Remote, WorkerLost, lasting_here
+from .hosts import other_nodes, shards_of, start_host
 from .ray_internals import exports_metrics
 
 NAMESPACE = "amu"
@@ -31,6 +32,24 @@ def start_memory(store: Path, *, named: bool = False) -> Any:
     return actor
 
 
+def start_hosts(store: Path, memory: Any, count: int, folder: Path | None) -> None:
+    """Start those of a server's `count` hosts that are not running, each on a node of its own."""
+    nodes, running = other_nodes(count), {}
+    for number in range(count):
+        try:
+            host = Remote(ray.get_actor(_host_name(store, number), NAMESPACE))
+            shards, running[number] = host.status()["shards"], host.node()
+        except (ValueError, WorkerLost):
+            continue
+        if shards != shards_of(number, count):
+            raise InputError(f"the server of {store} has another number of hosts: stop it first")
+    free = (node for node in nodes if node not in running.values())
+    for number in range(count):
+        if number not in running:
+            naming = {"name": _host_name(store, number), "namespace": NAMESPACE, "lifetime": "detached"}
+            start_host(memory, number, count, next(free), folder, **naming)
+
+
 def metrics_address() -> str | None:
     """This node's Prometheus endpoint, if it has one."""
     (node,) = (node for node in ray.nodes() if node["NodeID"] == ray.get_runtime_context().get_node_id())
@@ -40,3 +59,7 @@ def metrics_address() -> str | None:
 
 def _name(store: Path) -> str:
     return f"memory of {store.resolve()}"
+
+
+def _host_name(store: Path, number: int) -> str:
+    return f"host {number} of {store.resolve()}"

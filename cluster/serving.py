@@ -20,9 +20,23 @@ class Served(NamedTuple):
     metrics: str | None
 
 
-def serve(store: Path | str, address: str | None = None, ready: Callable[[Served], None] = lambda _: None) -> None:
-    """On a cluster, returns with the server running. Otherwise serves on a private Ray until stopped."""
+def serve(
+    store: Path | str,
+    address: str | None = None,
+    ready: Callable[[Served], None] = lambda _: None,
+    *,
+    hosts: int = 0,
+    host_folder: Path | None = None,
+) -> None:
+    """On a cluster, returns with the server running. Otherwise serves on a private Ray until stopped.
+
+    `hosts` other nodes of the cluster keep copies of the shards, in `host_folder` or else their temporary folders.
+    """
     store = Path(store)
+    if hosts < 0 or (hosts and not address) or (host_folder and not hosts):
+        raise InputError(
+            "--hosts takes a number of nodes, and needs a cluster's --address; --host-folder needs --hosts"
+        )
     Store(store).close()
     with ExitStack() as stack:
         if address:
@@ -30,9 +44,11 @@ def serve(store: Path | str, address: str | None = None, ready: Callable[[Served
         else:
             stack.enter_context(lock(store / SERVER_LOCK, if_taken=f"{store} is already being served"))
             access = stack.enter_context(private_ray(allowed_cores(), metrics=True))
-        from .server import find_server, metrics_address, start_memory
+        from .hosts import other_nodes
+        from .server import find_server, metrics_address, start_hosts, start_memory
 
-        start_memory(store, named=True)
+        other_nodes(hosts)  # before anything is started
+        start_hosts(store, start_memory(store, named=True), hosts, host_folder)
         if address:
             return ready(Served(address, metrics_address()))
         stack.enter_context(publish(store, access))
@@ -45,9 +61,13 @@ def serve(store: Path | str, address: str | None = None, ready: Callable[[Served
 def connect(store: Path | str, address: str | None = None) -> Iterator[Memory]:
     """A `Memory` whose calls go to the store's server: on the cluster at `address`, or else its private one."""
     with _server(Path(store), address) as actor:
-        from .calls import Remote
+        from .remote_memory import RemoteMemory
 
-        yield cast(Memory, Remote(actor))
+        memory = RemoteMemory(actor)
+        try:
+            yield cast(Memory, memory)
+        finally:
+            memory.release()
 
 
 def stop(store: Path | str, address: str | None = None) -> None:

@@ -51,6 +51,7 @@ def sweep(
     with opened(data, out, settings, exclude, observer) as (found, nodes), folder.locked():
         request = partial(resource_request, settings, nodes, per_gpu=per_gpu)
         threads = request(1, runs=1 if settings.in_process else len(points)).default_threads(nodes)
+        replaced = folder.accounts() if fresh else []
         prepared = prepare_sweep(found, folder, points, list(axes), cores_of_any(nodes), threads, fresh, observer)
         left = {entry.name: _tasks_left(prepared, entry, plan) for entry, plan in prepared.points}
         waiting = [(entry, plan) for entry, plan in prepared.points if left[entry.name]]
@@ -59,10 +60,15 @@ def sweep(
         if waiting:
             needed = request(max(plan.threads for _, plan in waiting), runs=len(waiting))
             with start_workers(prepared.store, settings, needed, observer) as workers:
+                for account in replaced:
+                    workers.memory.remove_run(*account)
                 tell(min(workers.learners, needed.learners(nodes)), images, prepared.manifest.notes)
                 _run_points(prepared, waiting, workers, settings.in_process, observer)
         else:
             tell(0, 0, prepared.manifest.notes)
+        for entry, _ in prepared.points if settings.tensorboard else []:  # some may have finished without it
+            if folder.is_finished(entry) and (results := folder.results(entry)):
+                folder.run(entry).write_events(results)
         return folder.write_report(prepared.manifest)
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from ..memory import InputError
-from .catalogue import ALL_IMAGES, BUILT_IN, CATEGORY_LEARNERS, METHODS, is_plug_in
+from .catalogue import ALL_IMAGES, BACKBONES, BUILT_IN, CATEGORY_LEARNERS, METHODS, is_plug_in
 from .recipes import RECIPES, SGD
 
 # Raised when the same settings come to train in another way. A run or a sweep keeps the one that it began with.
@@ -89,9 +89,11 @@ class Settings(BaseModel):
     cutmix: Annotated[float, Role.TRAINING, Added(was=0.0)] = Field(0.0, ge=0, le=1)
     """Share of the batches in which each image gets a patch, and that much of the label, of another."""
 
-    backbone: Annotated[str | None, Role.MODEL] = None
-    """convnet, widenet, resnet32, a timm model such as resnet18, or FILE.py:NAME. For the `pretrained` recipe, a
-    timm model or its folder. Default: the recipe's."""
+    backbone: Annotated[str | None, Role.MODEL] = Field(
+        None,
+        description=f"{', '.join(BACKBONES)}, a timm model such as resnet18, or FILE.py:NAME. For the `pretrained` "
+        "recipe, a timm model or its folder. Default: the recipe's.",
+    )
     head: Annotated[Literal["normalised", "linear"] | None, Role.TRAINING, Role.MODEL, Added(was=None)] = None
     """The classifier: weight vectors of unit length, or a plain linear layer. Default: the method's."""
     optimizer: Annotated[Literal["muon", "adam", "sgd"] | None, Role.TRAINING] = None
@@ -221,6 +223,8 @@ class Settings(BaseModel):
             inactive |= {"update", "exemplars", "total_exemplars"}
         if self.augment != "crop-flip":
             inactive.add("flip_average")
+        if self.schedule == "step":
+            inactive.add("hold")
         if self.augment == "none":
             inactive.add("shift")
         return inactive
@@ -263,7 +267,9 @@ def lists_numbers(class_order: str) -> bool:
 
 def _class_order_as_text(given: Any) -> str | None:
     if isinstance(given, Iterable) and not isinstance(given, str):
-        return ",".join(map(str, given))
+        if not lists_numbers(text := ",".join(map(str, given))):
+            raise ValueError("--class-order takes a list of numbers, or a file: put names in a file")
+        return text
     return None if str(given).strip().lower() == "none" else str(given)
 
 

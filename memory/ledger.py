@@ -68,6 +68,12 @@ class Account:
     def enrol(self) -> None:
         self._transaction.put(RUNS + self._key(()), b"")
 
+    def remove(self) -> None:
+        prefix = self._key(())
+        for rest, _ in list(scan(self._transaction, prefix)):
+            self._transaction.delete(prefix + rest)
+        self._transaction.delete(RUNS + prefix)
+
     def get(self, *key: str | int) -> Any:
         packed = self._transaction.get(self._key(key))
         return None if packed is None else msgpack.unpackb(packed, strict_map_key=False)

@@ -1,6 +1,6 @@
 """Images on their way from the memory, still packed: whoever reads them pays for decoding, not the server."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +21,18 @@ class Samples:
     ids: Ids
     packed: NDArray[np.uint8]
     bounds: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, ids: Ids, records: Sequence[bytes | memoryview]) -> "Samples":
+        """The records, copied into one array."""
+        bounds = np.fromiter(map(len, [b"", *records]), np.int64).cumsum()
+        return cls(ids, np.frombuffer(b"".join(records), np.uint8), bounds)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Samples"]) -> "Samples":
+        """One or more, in turn."""
+        bounds = np.concatenate([[0], *(np.diff(part.bounds) for part in parts)]).cumsum()
+        return cls(np.concatenate([p.ids for p in parts]), np.concatenate([p.packed for p in parts]), bounds)
 
     def __len__(self) -> int:
         return len(self.ids)

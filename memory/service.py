@@ -14,11 +14,12 @@ import numpy as np
 
 from .decoding import Tones
 from .errors import AccessDenied, InputError, name_some
-from .index import ClassIndex, Split, fingerprint, pack_ids, unpack_ids
+from .index import ClassIndex, fingerprint, pack_ids, unpack_ids
 from .ledger import Account, Ledger, Result, Rules, Spent
 from .quota import Allowance
+from .reading import Permit, Reader
 from .records import Ids
-from .samples import Grant, Samples
+from .samples import Samples
 from .stats import latency_bucket, summarise
 from .store import Store
 
@@ -26,7 +27,7 @@ CACHED_RUNS = 256
 DATA_CHANGED = "images of the run's classes were added to the store or forgotten since it began: start a new run"
 
 
-class Memory:
+class Memory(Reader):
     """Each run sees its classes as they were when it was opened. Tasks count from 0."""
 
     def __init__(self, path: Path | str) -> None:
@@ -74,6 +75,17 @@ class Memory:
         self._allowance(run)
         return task
 
+    def remove_run(self, run: str, scoring_key: str, label: str) -> None:
+        """Delete the account of a run that is given up, if it was opened with this key and label."""
+
+        def change(account: Account) -> None:
+            if (opened := account.get("opened")) and (opened["key"], opened["label"]) == (scoring_key, label):
+                account.remove()
+
+        self._latencies.pop(run, None)
+        self._ledger.update(run, change)
+        self._allowance.cache_clear()
+
     def inherit(self, run: str, task: int, exemplars: Mapping[str, Ids]) -> None:
         """Let a run that has not begun start after `task`, with the working memory that another run had then."""
         allowance = self._allowance(run)
@@ -105,14 +117,14 @@ class Memory:
 
         self._update(run, change)
 
-    def read_class(self, run: str, name: str) -> Samples:
+    def permit_class(self, run: str, name: str) -> Permit:
         """All training images of a class of the current task, uncharged."""
         allowance = self._allowance(run)
         if allowance.task_of.get(name, -1) != self._ledger.look(run, lambda account: account.get("task")):
             raise AccessDenied(f"class {name!r} can be read in full only during its own task")
-        return self._store.fetch("train", {name: allowance.training_ids(name)})
+        return Permit("train", {name: allowance.training_ids(name)})
 
-    def draw(
+    def permit_draw(
         self,
         run: str,
         task: int,
@@ -120,7 +132,7 @@ class Memory:
         purpose: str,
         index: int = 0,
         starts: Mapping[str, int] | None = None,
-    ) -> Grant:
+    ) -> Permit:
         """Random training images by class, without replacement, granted in the order asked while the quota lasts.
 
         A repeat of (run, task, purpose, index) returns the recorded grant at no charge. A class in `starts` is
@@ -146,10 +158,10 @@ class Memory:
             return grant, before, after
 
         grant, before, after = self._update(run, change)
-        images = self._store.fetch("train", allowance.drawn(task, grant))
+        permit = Permit("train", allowance.drawn(task, grant), grant["denied"])
         if counts:
             self._count_draw(run, before, after, time.perf_counter() - started)
-        return Grant(grant["counts"], images, grant["denied"])
+        return permit
 
     def keep(self, run: str, task: int, exemplars: Mapping[str, Ids]) -> None:
         """Record the working memory that the task ends with, so that a checkpoint needs only its ids."""
@@ -172,18 +184,16 @@ class Memory:
 
         self._update(run, change)
 
-    def restore(self, run: str, task: int) -> dict[str, Samples]:
+    def permit_restore(self, run: str, task: int) -> Permit:
         """The working memory that the last task ended with, uncharged."""
 
         def question(account: Account) -> dict[str, bytes]:
             account.require_task(task)
             return account.get("kept", task - 1) or {}
 
-        return self._by_class(
-            "train", {name: unpack_ids(ids) for name, ids in self._ledger.look(run, question).items()}
-        )
+        return Permit("train", {name: unpack_ids(ids) for name, ids in self._ledger.look(run, question).items()})
 
-    def scoring_images(self, run: str, scoring_key: str, names: Sequence[str]) -> dict[str, Samples]:
+    def permit_scoring(self, run: str, scoring_key: str, names: Sequence[str]) -> Permit:
         """Test images by class, or validation images if the run has them. Learners are not given the key."""
         allowance = self._allowance(run)
         opened, task = self._ledger.look(run, lambda account: (account.get("opened"), account.get("task")))
@@ -191,8 +201,8 @@ class Memory:
             raise AccessDenied("test images are served to evaluators only")
         allowance.require_reached(-1 if task is None else task, names)
         if allowance.rules.validation:
-            return self._by_class("train", {name: allowance.divided(name)[1] for name in names})
-        return self._by_class("test", {name: allowance.classes[name].test for name in names})
+            return Permit("train", {name: allowance.divided(name)[1] for name in names})
+        return Permit("test", {name: allowance.classes[name].test for name in names})
 
     def usage(self, run: str, task: int) -> dict[str, int]:
         """Samples charged in a task, by class. Each class in it is one access."""
@@ -227,7 +237,7 @@ class Memory:
         latencies = self._latencies.pop(run, None)
 
         def both(account: Account) -> Result:
-            if latencies:
+            if latencies and account.get("rules"):  # another process may have removed the run
                 account.put("latency", value=dict(latencies + Counter(account.get("latency"))))
             return change(account)
 
@@ -247,5 +257,5 @@ class Memory:
             raise InputError(DATA_CHANGED)
         return Allowance(rules, classes, opened["label"])
 
-    def _by_class(self, split: Split, ids: Mapping[str, Ids]) -> dict[str, Samples]:
-        return self._store.fetch(split, ids).divide({name: len(wanted) for name, wanted in ids.items()})
+    def _fetch(self, permit: Permit) -> Samples:
+        return self._store.fetch(permit.split, permit.ids)

@@ -57,7 +57,7 @@ def summarise(store: Store, ledger: Ledger | None) -> dict[str, Any]:
         shard["classes"] += 1
         shard["samples"] += entry["train"] + entry["test"]
         shard["bytes"] += entry["bytes"]
-    return {"format": 1, "classes": classes, "shards": shards, "runs": runs, **_draws(latencies)}
+    return {"format": 1, "classes": classes, "shards": shards, "runs": runs, "hosts": [], **_draws(latencies)}
 
 
 def _run(account: Account) -> dict[str, Any]:

@@ -55,15 +55,19 @@ class Store:
         """The caller holds the write lock."""
         write_json(self.path / MANIFEST, read_json(self.path / MANIFEST, FORMAT, REMEDY) | {"tones": tones})
 
+    def versions(self) -> list[int]:
+        """They change whenever an image is added."""
+        return [shard.database.version() for shard in self.shards]
+
     def classes(self) -> dict[str, ClassIndex]:
         """What the store holds now, by name. Later additions leave the returned index as it is."""
-        versions = [shard.database.version() for shard in self.shards]
-        if versions != self._classes[0]:
+        if (versions := self.versions()) != self._classes[0]:
             self._classes = versions, dict(sorted(entry for shard in self.shards for entry in shard.classes().items()))
         return self._classes[1]
 
-    def shard_number(self, name: str) -> int:
-        return tag(name)[0] % len(self.shards)
+    @staticmethod
+    def shard_number(name: str) -> int:
+        return tag(name)[0] % SHARDS
 
     def shard(self, name: str) -> Shard:
         return self.shards[self.shard_number(name)]
@@ -76,11 +80,9 @@ class Store:
             for name, wanted in ids.items():
                 views += map(reading[self.shard(name)].get, keys(name, split, wanted))
             try:
-                bounds = np.fromiter(map(len, [b"", *views]), np.int64).cumsum()
+                return Samples.of(np.concatenate([np.empty(0, np.int64), *ids.values()]), views)
             except TypeError:
                 raise InputError(f"{self.path} lacks some images: check it with 'amu memory verify'") from None
-            packed = np.frombuffer(b"".join(views), np.uint8)
-        return Samples(np.concatenate([np.empty(0, np.int64), *ids.values()]), packed, bounds)
 
     def close(self) -> None:
         self._opened.close()

@@ -1,6 +1,6 @@
 """Real submissions and real failures, on one machine. Needs root, iproute2, openssh-server and rsync.
 
-    python tests/cluster_trials.py SOURCE failures submissions autoscaler slurm
+    python tests/cluster_trials.py SOURCE failures hosts submissions autoscaler slurm
 
 Each trial runs in namespaces of its own, with no route out and no other process in sight, and compares a threshold by
 access-limit sweep with an undisturbed one: every number of every task, and the ledgers.
@@ -16,10 +16,15 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
+import ray
 import yaml
 from helpers import AMU, outcome, wait_until
 from nodes import RAY, ledgers, start_worker, titled
+
+from amu.cluster import connect, serve, stop
+from amu.memory import Rules, Run, from_dataset, ingest
 
 DEPLOY = Path(__file__).resolve().parents[1] / "deploy"
 GRID = ["--grid", "threshold=0.3,1", "--grid", "access-limit=0,1,2,none"]
@@ -47,8 +52,7 @@ def require_undisturbed(out, store="store"):
 
 def failures(home):
     """A head and two workers, each with its own network, processes and files."""
-    call("sh", "-c", f"ip link add hub type bridge && ip addr add {HEAD}/24 dev hub && ip link set hub up")
-    call(RAY, "start", "--head", f"--node-ip-address={HEAD}", "--num-cpus=0", "--include-dashboard=False")
+    _start_head()
     workers = [_networked_worker(number, home) for number in (2, 3)]
     everything, command = psutil.Process(1), [AMU, "sweep", "store", "--out=out", f"--address={HEAD}:6379", *SWEEP]
     victims = {
@@ -75,6 +79,49 @@ def failures(home):
     started = time.monotonic()
     assert subprocess.run([*command, "--device=cuda"]).returncode == 2
     print(f"A GPU was refused after {time.monotonic() - started:.0f} s")
+
+
+def hosts(home):
+    """Three hosts whose links are capped: their rate beside one host's, and a sweep in which one is killed."""
+    _start_head()
+    workers, where = [_networked_worker(number, home) for number in (2, 3, 4)], f"--address={HEAD}:6379"
+    for number in 2, 3, 4:
+        call(*f"tc -n w{number} qdisc add dev eth0 root tbf rate 40mbit burst 64kb latency 200ms".split())
+    random = np.random.default_rng(0)
+    images = [(random.integers(256, size=(32, 32, 3), dtype=np.uint8), n % 100) for n in range(5000)]
+    ingest("wide", from_dataset(images))
+    ray.init(f"{HEAD}:6379")
+    wait_until(lambda: len(ray.nodes()) == 4)
+    one, three = _rate(1), _rate(3)
+    print(f"Samples a second: {one:,.0f} from one host and {three:,.0f} from three, {three / one:.2f} times as many")
+
+    call(AMU, "memory", "serve", "store", where, "--hosts=3")
+    job = psutil.Popen([AMU, "sweep", "store", "--out=out", where, *SWEEP])
+    while len(_trainings()) < 4:
+        assert job.poll() is None
+        time.sleep(0.5)
+    workers[0].kill()
+    assert job.wait() == 0
+    print(call(AMU, "memory", "stats", "store", where))
+    require_undisturbed("out")
+
+
+def _rate(hosts):
+    serve("wide", f"{HEAD}:6379", hosts=hosts)
+    with connect("wide") as memory:
+        memory._store = None  # as on any other node
+        wait_until(lambda: [host["state"] for host in memory.stats()["hosts"]] == ["ready"] * hosts)
+        task, names = next(iter(Run(memory, Rules([list(memory.classes())]))))
+        started = time.monotonic()
+        samples = sum(len(task.draw(dict.fromkeys(names, 25)).images) for _ in range(4))
+        seconds = time.monotonic() - started
+    stop("wide")
+    return samples / seconds
+
+
+def _start_head():
+    call("sh", "-c", f"ip link add hub type bridge && ip addr add {HEAD}/24 dev hub && ip link set hub up")
+    call(RAY, "start", "--head", f"--node-ip-address={HEAD}", "--num-cpus=0", "--include-dashboard=False")
 
 
 def _trainings():
@@ -188,7 +235,7 @@ def slurm(home):
     require_undisturbed("out", "saved")
 
 
-TRIALS = {trial.__name__: trial for trial in (failures, submissions, autoscaler, slurm)}
+TRIALS = {trial.__name__: trial for trial in (failures, hosts, submissions, autoscaler, slurm)}
 
 
 def main():

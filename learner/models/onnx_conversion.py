@@ -66,7 +66,7 @@ def own_backbone_as_onnx(
 ) -> bytes:
     """A user's own backbone with these weights, so that a saved model needs none of their code."""
     module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-    return to_onnx(Pretrained(module.eval(), description), description.image_size)
+    return checked_graph(Pretrained(module.eval(), description))
 
 
 def checked_graph(backbone: Pretrained) -> bytes:
@@ -75,6 +75,8 @@ def checked_graph(backbone: Pretrained) -> bytes:
     try:
         graph = to_onnx(backbone, backbone.description.image_size)
         found = OnnxExtractor(graph, "float32", 1)(photos)
+    except (InputError, MemoryError):
+        raise
     except Exception as error:  # such as protobuf's at 2 GB, and onnxruntime's for an operator that it lacks
         raise InputError(f"the backbone has no ONNX form: {error}") from error
     with torch.inference_mode():

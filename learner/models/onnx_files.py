@@ -42,11 +42,10 @@ def float32_graph(backbone: Path) -> bytes:
     """Raises InputError, with torch's reason, for a backbone that has none."""
     if graph := graphs_of(backbone).float32:
         return graph.read_bytes() if isinstance(graph, Path) else graph
-    from .onnx_conversion import to_onnx
+    from .onnx_conversion import checked_graph
     from .pretrained import Pretrained
 
-    loaded = Pretrained.load(backbone)
-    return to_onnx(loaded, loaded.description.image_size)
+    return checked_graph(Pretrained.load(backbone))
 
 
 class _Content:

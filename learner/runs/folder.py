@@ -52,6 +52,13 @@ class RunFolder(OutFolder[Manifest]):
         self.for_paper = path / "report-files"
         self.events = path / "tensorboard"
 
+    def accounts(self) -> list[tuple[str, str, str]]:
+        """What `Memory.remove_run` needs for this folder's run. A copy under another name doesn't own the account."""
+        with suppress(InputError):
+            if manifest := self.read_manifest():
+                return [(manifest.run, manifest.scoring_key, self.path.resolve().name)]
+        return []
+
     def read_results(self) -> Results | None:
         return read_model(self.results, Results, "if it is this run's, delete it and run again to rebuild it")
 

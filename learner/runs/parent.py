@@ -81,8 +81,9 @@ class Parent:
         before, now = self.manifest.recorded_settings(), plan.settings
         for name in sorted(with_role(Role.MODEL)):
             if getattr(before, name) != getattr(now, name):
-                was = str(getattr(before, name)).lower()
-                raise InputError(f"{flag(name)} can't change with --from: the earlier run had {was}")
+                was = getattr(before, name)
+                earlier = "was made without it" if was is None else f"had {str(was).lower()}"
+                raise InputError(f"{flag(name)} can't change with --from: the earlier run {earlier}")
         of_model = {now.method.rpartition(":")[0], str(now.backbone).rpartition(":")[0], now.backbone}
         if changed := [file for file in changed_files(self.manifest.code, plan.code) if file in of_model]:
             raise InputError(f"{name_some(changed)} has changed since the earlier run: restore it")

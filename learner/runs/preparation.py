@@ -47,6 +47,7 @@ def prepare(
     """Nothing of an earlier run is touched until the new one is known to be sound. The folder must be locked."""
     folder.require_own_files()
     manifest = None if fresh else folder.read_manifest()
+    given_parameters = settings.params  # those of a parent may belong to a part that is now replaced
     if parent := Parent.find(start_from, folder, manifest):
         settings, tasks = parent.continued(settings, data.fingerprints)
     else:
@@ -64,7 +65,7 @@ def prepare(
             plan = replace(plan, inherited=len(parent.tasks))
             parent.require_same_model(plan)
             exemplars = parent.exemplars(plan, resolved.classes)
-        require_sound([plan], settings.params)
+        require_sound([plan], given_parameters)
         if manifest:
             folder.require_same(
                 _settings_difference(manifest, settings, plan) or _code_difference(manifest.code, plan.code)

@@ -203,8 +203,9 @@ class TaskLearner:
 
     def _history(self, new: ByClass) -> History:
         learned = [torch.from_numpy(images.ids) for images in new.values()]
-        if self._previous and (earlier := self._previous.history.learned_ids) is not None:
-            learned.insert(0, earlier)
+        if previous := self._previous:
+            earlier = previous.history.learned_ids  # of release 0.1's training images, only the exemplars are known
+            learned.insert(0, torch.from_numpy(np.concatenate(previous.exemplars)) if earlier is None else earlier)
         read = None
         if self._plan.streams(self._task):
             totals = self._stream.read_in_all()

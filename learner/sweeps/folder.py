@@ -19,7 +19,7 @@ from ...memory.files import write_atomically
 from ..out_folder import Origin, OutFolder
 from ..runs.folder import RunFolder
 from ..runs.plugins import changed_files, digests
-from ..settings import UNRECORDED, Settings, without_unrecorded
+from ..settings import UNRECORDED, Role, Settings, with_role, without_unrecorded
 
 LONGEST_NAME = 150
 FIGURE_LIST = "figures/.written"
@@ -35,7 +35,9 @@ class Entry(BaseModel):
     @model_validator(mode="after")
     def _with_newer_settings(self) -> Self:
         self.given |= {name: Settings.model_fields[name].default for name in UNRECORDED if name not in self.given}
-        self.settings |= {name: value for name, value in UNRECORDED.items() if name not in self.settings}
+        is_frozen = self.settings["recipe"] == "pretrained" and not self.settings["fine_tune"]
+        absent = UNRECORDED.keys() - self.settings.keys() - (with_role(Role.TRAINING) if is_frozen else set())
+        self.settings |= {name: value for name, value in UNRECORDED.items() if name in absent}
         return self
 
     @property
@@ -80,6 +82,11 @@ class SweepFolder(OutFolder[SweepManifest]):
 
     def run(self, entry: Entry) -> RunFolder:
         return RunFolder(self.path / "runs" / Path(entry.name).name)
+
+    def accounts(self) -> list[tuple[str, str, str]]:
+        """Those of all its points' runs."""
+        manifest = self.read_manifest()
+        return [account for entry in manifest.points for account in self.run(entry).accounts()] if manifest else []
 
     def results(self, entry: Entry) -> Results | None:
         folder = self.run(entry)

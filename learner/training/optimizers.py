@@ -44,7 +44,7 @@ class Optimizer:
             self._parts = _adaptive(network, extra, settings, hardware, revision)
         self._peaks, self._schedule = [part.defaults["lr"] for part in self._parts], SCHEDULES[settings.schedule]
         self._steps, self._warmup, self._taken = steps, int(settings.warmup * steps), 0
-        self._fall = steps - max(self._warmup, int(settings.hold * steps))
+        self._fall = steps if settings.schedule == "step" else steps - max(self._warmup, int(settings.hold * steps))
         # In float16, small gradients vanish unless the loss is scaled up. A step that overflows is skipped.
         self._scaler = torch.GradScaler(hardware.device.type, FIRST_LOSS_SCALE, enabled=hardware.dtype == torch.float16)
 

@@ -87,6 +87,9 @@ def test_a_form_that_fails_its_check_is_not_used(project, data, tmp_path, monkey
     monkeypatch.setattr("amu.learner.models.hardware.has_native_bfloat16", lambda: False)
     assert shares(Recognizer(copy, device="cpu"), data / "test") == pytest.approx(exact, abs=1e-3)
     assert not list(copy.glob("backbones/*.int8.onnx"))
+    if limit == "LEAST_FLOAT32_COSINE":
+        with pytest.raises(InputError, match="other features"):
+            Recognizer(copy).export(tmp_path / "wrong.onnx")
 
 
 def test_smoothing_evens_out_a_layers_inputs_and_changes_no_feature():

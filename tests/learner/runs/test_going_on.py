@@ -87,3 +87,10 @@ def test_what_would_give_wrong_numbers_is_refused(earlier, data, reference, tmp_
     with pytest.raises(InputError, match="has changed since"):
         go_on(store, june, parent)
     assert not (june / "run.json").exists()
+
+
+def test_a_policy_can_be_replaced_though_its_parameter_was_given(data, tmp_path):
+    write_data(tmp_path / "few", "abcd")
+    quick_run(tmp_path / "few", tmp_path / "may", tasks=1, epochs=1, update="repair", params={"check_after": 0.5})
+    settings = go_on(data, tmp_path / "june", tmp_path / "may", update="none", tasks=1).settings
+    assert (settings["update"], settings["params"]) == ("none", {})

@@ -16,10 +16,11 @@ from amu.cluster import run, sweep
 from amu.learner.models.hardware import Hardware
 from amu.learner.models.network import Network
 from amu.learner.models.other_backbones import Adapted, pretrained
+from amu.learner.runs.folder import RunFolder
 from amu.learner.runs.plugins import parameters_for
 from amu.learner.settings import Settings
 from amu.learner.training.optimizers import Optimizer
-from amu.memory import InputError, verify
+from amu.memory import InputError, Memory, verify
 
 METHOD = """
 import torch
@@ -181,3 +182,15 @@ def test_a_cached_model_loads_without_the_hub_and_another_fails_at_once(tmp_path
     with pytest.raises(InputError, match=r"can't load the pretrained model test_vit\.r160_in1k: no route"):
         pretrained("test_vit.r160_in1k", 32)
     assert len(asked) == 1
+
+
+def test_fresh_removes_the_account_of_the_run_that_it_replaces_and_no_other(store, tmp_path):
+    def accounts():
+        with Memory(store) as memory:
+            return set(memory.stats()["runs"])
+
+    quick_run(store, tmp_path / "first", tasks=1, epochs=1)
+    shutil.copytree(tmp_path / "first", tmp_path / "copy")
+    for name in "copy", "copy":
+        quick_run(store, tmp_path / name, fresh=True, tasks=1, epochs=1)
+        assert accounts() == {RunFolder(tmp_path / each).read_manifest().run for each in ("first", "copy")}

@@ -80,7 +80,11 @@ def test_cutmix_weighs_each_label_by_its_pixels_and_keeps_exemplars_apart():
     ],
 )
 def test_sgd_follows_its_schedule_with_momentum_and_decay(schedule, shares):
-    network, settings = tiny_network(), Settings(optimizer="sgd", schedule=schedule, warmup=0, weight_decay=0.5)
+    hold = 0.7 if schedule == "step" else 0  # which has no effect on it
+    network, settings = (
+        tiny_network(),
+        Settings(optimizer="sgd", schedule=schedule, warmup=0, hold=hold, weight_decay=0.5),
+    )
     optimizer, weight, velocity = (
         Optimizer(network, settings.with_recipe(), 8, CPU),
         network.class_weights[0, 0].item(),
