@@ -22,9 +22,9 @@ from ..learner.runs.plan import Plan
 from ..memory import ClassIndex, InputError, Memory, Samples, Store
 from ..memory.allocator import collect_seldom, keep_freed_memory
 from ..memory.copies import Parcel, parcel_of
-from ..memory.decoding import Pixels
 from ..memory.index import Split
 from ..memory.ledger import Spent
+from ..memory.packed_pixels import AnyPixels
 from ..memory.records import Ids
 from .calls import Remote
 from .metrics import Metrics
@@ -134,7 +134,7 @@ class ComputingActor(Actor):
 
 
 class EvaluatorActor(ComputingActor):
-    def check(self, plan: Plan, snapshot: bytes, images: Pixels, labels: Labels) -> RecallCheck:
+    def check(self, plan: Plan, snapshot: bytes, images: AnyPixels, labels: Labels) -> RecallCheck:
         from ..learner.runs.evaluator import Evaluator
 
         return Evaluator(plan, self._memory).check(snapshot, images, labels)

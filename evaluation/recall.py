@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .metrics import Labels, recall_by_class
+
+Images = TypeVar("Images")
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class RecallCheck:
 
 
 def check_recall(
-    predict: Callable[[NDArray[np.uint8]], Labels], images: NDArray[np.uint8], labels: Labels, classes: Sequence[str]
+    predict: Callable[[Images], Labels], images: Images, labels: Labels, classes: Sequence[str]
 ) -> RecallCheck:
     predicted = predict(images)
     wrong = predicted != labels

@@ -82,6 +82,8 @@ class Settings(BaseModel):
     """`whole` squeezes all of an image into the square, and `crop` keeps its centre. Default: whole."""
     augment: Literal["crop-flip", "crop", "none"] = "crop-flip"
     """Random shifts and mirroring of training images."""
+    resized_crop: Annotated[float | None, Role.TRAINING, Added(was=None)] = Field(None, ge=0.01, le=1)
+    """In place of shifts, train on random parts of the stored images, with at least this share of their area."""
     colour: Annotated[float, Role.TRAINING, Added(was=0.0)] = Field(0.0, ge=0, le=1)
     """Largest random change of a training image's brightness, contrast and saturation, such as 0.25."""
     cutout: Annotated[float, Role.TRAINING, Added(was=0.0)] = Field(0.0, ge=0, le=1)
@@ -225,7 +227,7 @@ class Settings(BaseModel):
             inactive.add("flip_average")
         if self.schedule == "step":
             inactive.add("hold")
-        if self.augment == "none":
+        if self.augment == "none" or self.resized_crop is not None:
             inactive.add("shift")
         return inactive
 

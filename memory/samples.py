@@ -1,7 +1,8 @@
 """Images on their way from the memory, still packed: whoever reads them pays for decoding, not the server."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -12,6 +13,15 @@ from numpy.typing import NDArray
 from .decoding import Framing, Pixels, square
 from .errors import InputError
 from .records import LARGEST_RAW_AREA, Ids, decode, pack
+
+
+@contextmanager
+def explaining_damage() -> Iterator[None]:
+    """Round the decoding of records."""
+    try:
+        yield
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError("the store holds a damaged image: 'amu memory verify' names it") from error
 
 
 @dataclass(frozen=True)
@@ -51,11 +61,8 @@ class Samples:
             for at in positions:
                 images[at] = square(decode(self.record(at), size), size, framing)
 
-        try:
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(fill, (range(first, len(self), threads) for first in range(threads))))
-        except (OSError, ValueError, TypeError) as error:
-            raise InputError("the store holds a damaged image: 'amu memory verify' names it") from error
+        with explaining_damage(), ThreadPoolExecutor(threads) as pool:
+            list(pool.map(fill, (range(first, len(self), threads) for first in range(threads))))
         return images
 
     def record(self, position: int) -> memoryview:

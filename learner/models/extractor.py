@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from ...evaluation.metrics import Floats
 from ...memory.decoding import Pixels
+from ...memory.packed_pixels import AnyPixels
 from .cpu.folding import fold
 from .hardware import Hardware
 from .inputs import as_input
@@ -27,11 +28,11 @@ class FeatureExtractor:
         with torch.inference_mode():
             return self.features(pixels).cpu().numpy()
 
-    def features(self, pixels: Pixels, mirrored: bool = False) -> Tensor:
+    def features(self, pixels: AnyPixels, mirrored: bool = False) -> Tensor:
         """Of shape (count, width), in float32, on the device."""
         size, parts = self.images_per_batch(pixels.shape[1]), []
         for start in range(0, len(pixels), size):
-            part = pixels[start : start + size]
+            part = np.asarray(pixels[start : start + size])
             batch = self._hardware.upload(torch.tensor(self._as_batch(part)))
             images = as_input(batch.flip(2) if mirrored else batch, self._hardware.dtype)
             parts.append(self.embed(images)[: len(part)].float())

@@ -11,12 +11,14 @@ from torch import Tensor, nn
 
 from ...evaluation.metrics import Floats
 from ...memory.decoding import Pixels
+from ...memory.packed_pixels import AnyPixels
 from ..inference.backbone_file import weights_digest
 from .extractor import PretrainedExtractor
 from .hardware import Hardware
 from .pretrained import Pretrained
 
 MOST_CACHED = 250_000
+IMAGES_AT_ONCE = 512
 
 
 class CachingExtractor(PretrainedExtractor):
@@ -26,8 +28,11 @@ class CachingExtractor(PretrainedExtractor):
         super().__init__(backbone, hardware)
         self._cache: OrderedDict[bytes, Floats] = OrderedDict()
 
-    def features(self, pixels: Pixels, mirrored: bool = False) -> Tensor:
-        pixels = pixels[:, :, ::-1] if mirrored else pixels
+    def features(self, pixels: AnyPixels, mirrored: bool = False) -> Tensor:
+        portions = (np.asarray(pixels[at : at + IMAGES_AT_ONCE]) for at in range(0, len(pixels), IMAGES_AT_ONCE))
+        return torch.cat([self._remembered(part[:, :, ::-1] if mirrored else part) for part in portions])
+
+    def _remembered(self, pixels: Pixels) -> Tensor:
         keys = [hashlib.sha256(np.ascontiguousarray(image).data).digest() for image in pixels]
         if unseen := [position for position, key in enumerate(keys) if key not in self._cache]:
             computed = super().features(pixels[unseen]).cpu().numpy()

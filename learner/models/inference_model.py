@@ -3,13 +3,12 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ...evaluation.metrics import Labels
-from ...memory.decoding import Pixels
+from ...memory.packed_pixels import AnyPixels, join_pixels
 from .extractor import FeatureExtractor
 from .frozen_backbone import FrozenBackbone
 from .hardware import Hardware
@@ -38,22 +37,22 @@ class InferenceModel:
     def logits(self, features: Tensor) -> Tensor:
         return self.network.logits(features)
 
-    def features(self, pixels: Pixels, flip_average: bool = False) -> Tensor:
+    def features(self, pixels: AnyPixels, flip_average: bool = False) -> Tensor:
         """Of any number of images. With `flip_average`, the mean of each image's and its mirror image's."""
         features = self._extractor.features(pixels)
         return (features + self._extractor.features(pixels, mirrored=True)) / 2 if flip_average else features
 
-    def features_of_each(self, classes: Iterable[Pixels], flip_average: bool = False) -> Iterator[Tensor]:
+    def features_of_each(self, classes: Iterable[AnyPixels], flip_average: bool = False) -> Iterator[Tensor]:
         """The features of each class in turn. Small classes share a batch."""
         for group in self._in_groups(classes):
-            pixels = np.concatenate(group) if len(group) > 1 else group[0]
+            pixels = join_pixels(group) if len(group) > 1 else group[0]
             yield from self.features(pixels, flip_average).split([len(each) for each in group])
 
-    def predict(self, pixels: Pixels) -> Labels:
+    def predict(self, pixels: AnyPixels) -> Labels:
         return top_class(self.features(pixels), self.logits)
 
-    def _in_groups(self, classes: Iterable[Pixels]) -> Iterator[list[Pixels]]:
-        group: list[Pixels] = []
+    def _in_groups(self, classes: Iterable[AnyPixels]) -> Iterator[list[AnyPixels]]:
+        group: list[AnyPixels] = []
         for pixels in classes:
             if group and sum(map(len, group)) + len(pixels) > self._extractor.images_per_batch(pixels.shape[1]):
                 yield group

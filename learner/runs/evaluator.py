@@ -14,6 +14,7 @@ from ...evaluation import RecallCheck, Score, check_recall, score
 from ...evaluation.metrics import Calibration, Labels
 from ...memory import Memory, Samples
 from ...memory.decoding import Pixels
+from ...memory.packed_pixels import AnyPixels
 from ..inference.classifier import calibrate
 from ..models.hardware import Hardware, within_memory
 from ..models.inference_model import InferenceModel, nearest_mean, top_class, top_classes
@@ -30,7 +31,7 @@ class Evaluator:
         self._hardware = Hardware.claim(plan.settings.device, plan.threads)
 
     @within_memory()
-    def check(self, snapshot: bytes, images: Pixels, labels: Labels) -> RecallCheck:
+    def check(self, snapshot: bytes, images: AnyPixels, labels: Labels) -> RecallCheck:
         model = InferenceModel(load_snapshot(snapshot, self._plan.parts.backbone), self._hardware)
         return check_recall(model.predict, images, labels, self._plan.classes)
 

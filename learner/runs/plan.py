@@ -10,6 +10,7 @@ from typing import Any
 from ...memory import ClassIndex, InputError, Rules
 from ...memory.decoding import Framing
 from ...memory.errors import name_some
+from ...memory.records import LARGEST_RAW_AREA
 from ..catalogue import BACKBONES, BUILT_IN, METHODS, PRETRAINED_SIZE, is_plug_in
 from ..inference.backbone_file import weights_digest
 from ..recipes import RECIPES
@@ -19,6 +20,7 @@ from .plugins import literal, plug_in_file, read_plug_in
 
 MOST_DEFAULT_THREADS = 16  # a batch of small images has no work for more
 SMALLEST_DEFAULT_SIZE = 32
+MOST_DECODED_BYTES = 400_000_000  # a learner holds them two or three times over
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,15 @@ class Plan:
         share = 2 if self.settings.update in ("recall", "repair", "stream") else 1
         replayed = sum(ceil(min(self.sizes[name], budget) / share) for name in self.classes_after(task - 1))
         return self.settings.epochs_of(task) * (replayed + sum(self.sizes[name] for name in self.tasks[task]))
+
+    def decodes_late(self, task: int) -> bool:
+        """Whether the task's images stay compressed, and are decoded batch by batch. That changes no result."""
+        if self.settings.resized_crop is not None:  # which needs the stored images
+            return True
+        budget = self.exemplars_after(max(task - 1, 0))
+        images = sum(self.sizes[name] for name in self.tasks[task])
+        images += sum(min(self.sizes[name], budget) for name in self.classes_after(task - 1))
+        return self.image_size**2 > LARGEST_RAW_AREA and 3 * self.image_size**2 * images > MOST_DECODED_BYTES
 
     def streams(self, task: int) -> bool:
         return task > 0 and self.settings.update == "stream"

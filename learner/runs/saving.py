@@ -101,7 +101,8 @@ def _require_backbone(folder: RunFolder, manifest: Manifest, settings: Settings,
     if is_plug_in(name) and not code:
         raise InputError(
             f"the backbone of {folder.path} is your own code, which only 'amu run' executes: "
-            "repeat the run's command, which saves the model when it ends"
+            "repeat the run's command, which saves the model when it ends. For a sweep's point, give 'amu run' the "
+            "point's settings, and its folder as --out"
         )
     if name in manifest.code and not weights_digest(name):
         raise InputError(f"the run's model is made from the backbone in {name}, which is gone: restore it")

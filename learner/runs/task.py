@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,8 +12,8 @@ from torch import Tensor
 from ...evaluation import RecallCheck, TaskRecord
 from ...evaluation.metrics import Labels
 from ...memory import Memory, TaskMemory
-from ...memory.decoding import Pixels
 from ...memory.errors import CannotResume
+from ...memory.packed_pixels import AnyPixels
 from ..host import release
 from ..models.hardware import Hardware, within_memory
 from ..models.inference_model import InferenceModel, class_mean
@@ -31,7 +32,7 @@ from ..updates import StreamUpdate, Update
 from .checkpoint import Checkpoint, History, snapshot
 from .loop import Assignment
 
-Check = Callable[[bytes, Pixels, Labels], RecallCheck]
+Check = Callable[[bytes, AnyPixels, Labels], RecallCheck]
 
 
 class TaskLearner:
@@ -57,7 +58,11 @@ class TaskLearner:
         self._task, self._key, self._check, self._advance = assignment.task, assignment.key, check, advance
         self._memory = TaskMemory(memory, plan.run, assignment.task)
         self._hardware = Hardware.claim(plan.settings.device, plan.threads, gpu_share)
-        self._swapper = Swapper(plan.settings, plan.sizes_after(self._task - 1), plan.parts.strategy(), self._memory)
+        self._decode = partial(
+            Images.decode, size=plan.image_size, framing=plan.framing, later=plan.decodes_late(self._task)
+        )
+        old_sizes = plan.sizes_after(self._task - 1)
+        self._swapper = Swapper(plan.settings, old_sizes, plan.parts.strategy(), self._memory, self._decode)
         # Where neither the backbone nor the exemplars can change, nothing needs the old images' pixels.
         self._means_last = plan.settings.frozen and plan.settings.total_exemplars is None and not plan.compared
         self._previous, self._cached = (
@@ -74,7 +79,7 @@ class TaskLearner:
             objective = plan.parts.objective()
         start, head = self._cached or self._previous, plan.settings.head or objective.head
         self._network = start.network if start else Network(plan.parts.backbone, self._seed("backbone"), head)
-        new = {name: Images.decode(memory.read_class(name), plan.image_size, plan.framing) for name in plan.tasks[task]}
+        new = {name: self._decode(memory.read_class(name)) for name in plan.tasks[task]}
         self._exemplars, count = self._restore(), plan.exemplars_after(task)
 
         with seeded(self._seed("policy")):
@@ -151,9 +156,7 @@ class TaskLearner:
             if name not in stored or not np.array_equal(ids[rows], stored[name].ids):
                 raise CannotResume("the last checkpoint's exemplars are not those in the ledger: give them up")
             samples = stored[name]
-            images = (
-                Images.unseen(samples) if self._means_last else Images.decode(samples, plan.image_size, plan.framing)
-            )
+            images = Images.unseen(samples) if self._means_last else self._decode(samples)
             if previous.values is not None:
                 images = replace(images, values=previous.values.numpy()[start + rows])
             exemplars[name], start = images, start + len(ids)
@@ -170,7 +173,7 @@ class TaskLearner:
             read = Counter(dict(zip(replayed, counts.tolist(), strict=True)))
         held = {name: len(images) for name, images in replayed.items()}
         rounds = streamed_rounds(plan.settings, task, plan.sizes_after(task), held, read, self._policy.new_weight)
-        return Stream(replayed, rounds, self._memory, read, plan.framing)
+        return Stream(replayed, rounds, self._memory, read, self._decode)
 
     def _checkpoint(self, new: ByClass, exemplars: ByClass, outcome: Outcome) -> Checkpoint:
         values, features = join_values([images.values for images in exemplars.values()]), None

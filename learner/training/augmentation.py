@@ -45,6 +45,16 @@ def _grey(pixels: Tensor) -> Tensor:
     return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
 
 
+def random_boxes(count: int, least_area: float, random: Generator) -> Tensor:
+    """Rows of left, top, right and bottom, from 0 to 1. A box's shape is within 4:3 of its image's own."""
+    area, shape, across, down = torch.rand(4, count, generator=random, dtype=torch.float64)
+    area, ratio = least_area + (1 - least_area) * area, (4 / 3) ** (2 * shape - 1)
+    ratio = ratio.clamp(area, 1 / area)  # so that it fits
+    width, height = (area * ratio).sqrt(), (area / ratio).sqrt()
+    left, top = across * (1 - width), down * (1 - height)
+    return torch.stack([left, top, left + width, top + height], 1).clamp(0, 1)
+
+
 class Mixed(NamedTuple):
     """Each of `images` has a patch of the one at its place in `partners`. The patch covers `share` of it."""
 

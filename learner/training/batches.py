@@ -1,15 +1,20 @@
 """Training batches, made as whole tensors on the device."""
 
 from collections.abc import Iterator
+from itertools import repeat
 from math import ceil
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ...memory.decoding import Pixels
+from ...memory.packed_pixels import AnyPixels, join_pixels
 from ..models.hardware import Hardware
 from ..models.inputs import as_input
-from .augmentation import Distortion
+from ..prefetch import prefetched
+from .augmentation import Distortion, random_boxes
 
 
 class Batch(NamedTuple):
@@ -30,11 +35,13 @@ class Batches:
     A pass has every exemplar, and the next `new_share` of the new images. Each batch has both kinds in proportion, so
     the host knows every shape without asking the device. Pixels that don't fit the device go there batch by batch.
     The host makes every random choice, so they are the same on any device.
+
+    Packed pixels are decoded a batch ahead. With `least_area`, each is a random part of its stored image.
     """
 
     def __init__(
         self,
-        pixels: Tensor,
+        pixels: AnyPixels,
         labels: Tensor,
         new: int,
         size: int,
@@ -44,10 +51,13 @@ class Batches:
         hardware: Hardware,
         new_share: float = 1.0,
         distortion: Distortion | None = None,
+        least_area: float | None = None,
     ) -> None:
         self._hardware, self._pad, self._flip, self._distortion = hardware, pad, flip, distortion or Distortion()
-        self._resident = hardware.has_room_for(pixels.nbytes)
-        self._pixels, self._labels = pixels.to(hardware.device) if self._resident else pixels, labels
+        self._pixels, self._labels, self._least_area = pixels, labels, least_area
+        self._resident: Tensor | None = None
+        if isinstance(pixels, np.ndarray) and hardware.has_room_for(pixels.nbytes):
+            self._resident = torch.from_numpy(pixels).to(hardware.device)
         self._labels_on_device = labels.to(hardware.device)
         self._new, self._new_in_pass = new, max(1, int(new_share * new))
         self.images = self._new_in_pass + len(pixels) - new
@@ -64,9 +74,12 @@ class Batches:
         new, old = (part.bincount(minlength=classes) for part in self._labels.tensor_split([self._new]))
         return self._hardware.upload((new * self._new_in_pass / self._new + old).clamp(min=1) / self.images)
 
-    def replace_exemplars(self, pixels: Tensor) -> None:
+    def replace_exemplars(self, pixels: AnyPixels) -> None:
         """By as many of each class."""
-        self._pixels[self._new :].copy_(pixels)
+        if self._resident is None:
+            self._pixels = join_pixels([self._pixels[: self._new], pixels])
+        else:
+            self._resident[self._new :].copy_(torch.from_numpy(pixels))
 
     def __iter__(self) -> Iterator[Batch]:
         while len(self._waiting) < self._new_in_pass:
@@ -74,17 +87,33 @@ class Batches:
         new, self._waiting = self._waiting.tensor_split([self._new_in_pass])
         old = self._shuffled(len(self._pixels) - self._new) + self._new
         # Reversed, so that the larger parts of one kind meet the smaller parts of the other.
-        for new_part, old_part in zip(new.tensor_split(len(self)), old.tensor_split(len(self))[::-1], strict=True):
-            chosen = torch.cat([new_part, old_part])
-            images, positions = self._augment(chosen)
+        parts = list(zip(new.tensor_split(len(self)), old.tensor_split(len(self))[::-1], strict=True))
+        selections = [torch.cat(kinds) for kinds in parts]
+        for (new_part, _), chosen, on_host in zip(parts, selections, self._on_host(selections), strict=False):
+            images, positions = self._augment(chosen, on_host)
             images = self._distortion(images, self._random, self._hardware)
             labels = self._labels_on_device.index_select(0, positions)
             yield Batch(as_input(images, self._hardware.dtype), labels, len(new_part), positions)
 
+    def _on_host(self, selections: list[Tensor]) -> Iterator[Pixels | None]:
+        """Each batch's images, unless the device has them all."""
+        pixels = self._pixels
+        if self._resident is not None:
+            return repeat(None)
+        if isinstance(pixels, np.ndarray):
+            return (pixels[chosen.numpy()] for chosen in selections)
+        boxes = random_boxes(len(pixels), self._least_area, self._random).numpy() if self._least_area else None
+
+        def decoded(chosen: Tensor) -> Pixels:
+            part = pixels[chosen.numpy()]
+            return np.asarray(part) if boxes is None else part.crops(boxes[chosen.numpy()])
+
+        return (images for _, images in prefetched(decoded, selections))
+
     def _shuffled(self, count: int) -> Tensor:
         return torch.randperm(count, generator=self._random)
 
-    def _augment(self, chosen: Tensor) -> tuple[Tensor, Tensor]:
+    def _augment(self, chosen: Tensor, on_host: Pixels | None) -> tuple[Tensor, Tensor]:
         """Select, pad by reflection, crop and flip, as one gather. Also returns `chosen`, on the device."""
         count, side, upload = len(chosen), self._pixels.shape[1], self._hardware.upload
         shifts = torch.randint(-self._pad, self._pad + 1, (2, count, 1), generator=self._random)
@@ -92,10 +121,10 @@ class Batches:
         self._mirrored.index_copy_(0, chosen, mirrored)
         rows, columns = _reflect(shifts + torch.arange(side), side)
         columns = torch.where(mirrored[:, None], side - 1 - columns, columns)
-        if self._resident:
-            pixels, rows = self._pixels, chosen[:, None] * side + rows
+        if self._resident is not None:
+            pixels, rows = self._resident, chosen[:, None] * side + rows
         else:
-            pixels, rows = upload(self._pixels.index_select(0, chosen)), torch.arange(count)[:, None] * side + rows
+            pixels, rows = upload(torch.from_numpy(on_host)), torch.arange(count)[:, None] * side + rows
         row_starts, columns = upload(torch.stack([rows * side, columns]))
         positions = row_starts[:, :, None] + columns[:, None, :]
         return pixels.view(-1, 3).index_select(0, positions.flatten()).view(count, side, side, 3), upload(chosen)

@@ -22,7 +22,8 @@ def with_values(exemplars: ByClass, objective: Objective, model: InferenceModel)
     for label, (name, images) in enumerate(exemplars.items()):
         lacking, parts = np.flatnonzero(np.isnan(images.values).all(1)), [images.values]
         for start in range(0, len(lacking), IMAGES_AT_ONCE):
-            pixels = hardware.upload(torch.from_numpy(images.pixels[lacking[start : start + IMAGES_AT_ONCE]]))
+            part = images.pixels[lacking[start : start + IMAGES_AT_ONCE]]
+            pixels = hardware.upload(torch.from_numpy(np.asarray(part)))
             labels = torch.full((len(pixels),), label, device=hardware.device)
             values = objective.exemplar_values(model, as_input(pixels, hardware.dtype), labels)
             if values is None or values.ndim != 2 or len(values) != len(pixels):

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...memory import Samples
-from ...memory.decoding import Framing, Pixels
+from ...memory.decoding import Framing
+from ...memory.packed_pixels import AnyPixels, PackedPixels, join_pixels
 from ...memory.records import Ids
 
 Values = NDArray[np.float32]
@@ -19,21 +20,23 @@ Values = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Images:
-    """Decoded images, with their ids in the long-term memory and a row each of the values that a method keeps."""
+    """Images, with their ids in the long-term memory and a row each of the values that a method keeps."""
 
     ids: Ids
-    pixels: Pixels
+    pixels: AnyPixels
     values: Values
 
     @classmethod
-    def of(cls, ids: Ids, pixels: Pixels) -> Self:
+    def of(cls, ids: Ids, pixels: AnyPixels) -> Self:
         """Without values."""
         return cls(ids, pixels, np.empty((len(ids), 0), np.float32))
 
     @classmethod
-    def decode(cls, samples: Samples, size: int, framing: Framing) -> Self:
-        # A view of the ids would keep all of the reply in Ray's object store.
-        return cls.of(samples.ids.copy(), samples.pixels(size, torch.get_num_threads(), framing))
+    def decode(cls, samples: Samples, size: int, framing: Framing, later: bool = False) -> Self:
+        """With `later`, they stay compressed, and are decoded whenever they are used."""
+        threads = torch.get_num_threads()
+        pixels = PackedPixels.of(samples, size, framing, threads) if later else samples.pixels(size, threads, framing)
+        return cls.of(samples.ids.copy(), pixels)  # a view would keep all of the reply in Ray's object store
 
     @classmethod
     def unseen(cls, samples: Samples) -> Self:
@@ -47,7 +50,7 @@ class Images:
         return Images(self.ids[positions], self.pixels[positions], self.values[positions])
 
     def __add__(self, other: "Images") -> "Images":
-        pixels = np.concatenate([self.pixels, other.pixels])
+        pixels = join_pixels([self.pixels, other.pixels])
         return Images(np.concatenate([self.ids, other.ids]), pixels, join_values([self.values, other.values]))
 
     def without(self, ids: Ids) -> "Images":
@@ -65,6 +68,7 @@ def join_values(parts: Sequence[Values]) -> Values:
 
 
 ByClass = dict[str, Images]
+Decode = Callable[[Samples], Images]
 
 
 def split_in_half(exemplars: ByClass, seed: int) -> tuple[ByClass, ByClass]:
@@ -88,11 +92,11 @@ def _split(by_class: ByClass, held: Callable[[int], int], seed: int) -> tuple[By
     return training, held_out
 
 
-def stack(by_class: ByClass, classes: Iterable[str]) -> tuple[Pixels, NDArray[np.int64]]:
+def stack(by_class: ByClass, classes: Iterable[str]) -> tuple[AnyPixels, NDArray[np.int64]]:
     """All the images as one array, and their labels: each class's position in `classes`."""
     label_of = {name: label for label, name in enumerate(classes)}
     labels = np.repeat([label_of[name] for name in by_class], [len(images) for images in by_class.values()])
-    return np.concatenate([images.pixels for images in by_class.values()]), labels
+    return join_pixels([images.pixels for images in by_class.values()]), labels
 
 
 def herd(features: Tensor, count: int) -> NDArray[np.int64]:

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.swa_utils import update_bn
@@ -146,7 +147,7 @@ class Trainer:
 
     def _fit_fixed_layers(self, network: Network, data: TrainingSet) -> None:
         if not self.task and isinstance(network.backbone, Backbone):
-            sample = data.pixels[:: math.ceil(data.pixels.size / WHITENING_VALUES)]
+            sample = np.asarray(data.pixels[:: math.ceil(data.pixels.size / WHITENING_VALUES)])
             network.backbone.fit_fixed_layers(as_input(torch.from_numpy(sample), torch.float32))
 
     def _measure_statistics(self, network: Network, batches: Batches) -> None:

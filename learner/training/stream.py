@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from ...memory import TaskMemory
-from ...memory.decoding import Framing
-from .exemplars import ByClass, Images
+from .exemplars import ByClass, Decode
 from .rounds import Rounds
 
 
@@ -20,12 +19,12 @@ class Stream:
         rounds: Rounds,
         memory: TaskMemory | None = None,
         read: Mapping[str, int] | None = None,
-        framing: Framing = "whole",
+        decode: Decode | None = None,
     ) -> None:
         self.exemplars, self.rounds = exemplars, rounds
         self.drawn: Counter[str] = Counter()
         self.waited = 0.0
-        self._memory, self._read, self._framing = memory, Counter(read), framing
+        self._memory, self._read, self._decode = memory, Counter(read), decode
 
     def each_round(self, admit: Callable[[ByClass], ByClass]) -> Iterator[ByClass]:
         """The working memory of each round. After a draw, it passes through `admit`."""
@@ -49,13 +48,13 @@ class Stream:
     def _refreshed(self, counts: dict[str, int]) -> ByClass:
         """Fresh images push out those that have been held longest."""
         exemplars = dict(self.exemplars)
-        if not (counts and self._memory):
+        if not (counts and self._memory and self._decode):
             return exemplars
         # Going on from where the last draw ended, a class shows all its images before any comes again.
         grant = self._memory.draw(counts, "stream", starts={n: self._read[n] + self.drawn[n] for n in counts})
         self.drawn.update(grant.counts)
         for name, samples in grant.samples.items():
             held = exemplars[name]
-            fresh = Images.decode(samples, held.pixels.shape[1], self._framing)
+            fresh = self._decode(samples)
             exemplars[name] = fresh + held.without(fresh.ids)[: len(held) - len(fresh)]
         return exemplars

@@ -24,12 +24,15 @@ class TrainingSet:
         self._new, self._classes, self._hardware = new, [*old, *new], hardware
         self.pixels, labels = stack(new | old, self._classes)
         self.batches = Batches(
-            torch.from_numpy(self.pixels),
+            self.pixels,
             torch.from_numpy(labels),
             new=sum(map(len, new.values())),
             new_share=new_share,
             size=settings.batch_size,
-            pad=0 if settings.augment == "none" else round(settings.shift * self.pixels.shape[1]),
+            pad=0
+            if settings.augment == "none" or settings.resized_crop
+            else round(settings.shift * self.pixels.shape[1]),
+            least_area=settings.resized_crop,
             flip=settings.augment == "crop-flip",
             distortion=Distortion(settings.colour, settings.cutout),
             seed=seed,
@@ -40,7 +43,7 @@ class TrainingSet:
 
     def replace_exemplars(self, old: ByClass) -> None:
         """By as many of each class."""
-        self.batches.replace_exemplars(torch.from_numpy(stack(old, self._classes)[0]))
+        self.batches.replace_exemplars(stack(old, self._classes)[0])
         self._describe(old)
 
     def passes(self, steps: int) -> Iterator[Iterator[Batch]]:

@@ -73,7 +73,13 @@ def test_a_stream_shows_every_image_before_any_twice_and_keeps_its_size(store):
     with Memory(store) as memory:
         tasks = iter(Run(memory, Rules([["a"], ["b"]], exemplars=5)))
         everything = Images.decode(next(tasks)[0].read_class("a"), 16, "whole")
-        stream = Stream({"a": everything[:5]}, Rounds(10, draws=[{"a": 2}] * 10), next(tasks)[0], {"a": 7})
+        stream = Stream(
+            {"a": everything[:5]},
+            Rounds(10, draws=[{"a": 2}] * 10),
+            next(tasks)[0],
+            {"a": 7},
+            lambda samples: Images.decode(samples, 16, "whole"),
+        )
         held = [exemplars["a"] for exemplars in stream.each_round(dict)]
     assert all(len(set(images.ids)) == len(images) == 5 for images in held)
     assert sorted(np.concatenate([images.ids[:2] for images in held])) == list(everything.ids)
@@ -105,9 +111,9 @@ def test_a_streamed_run_is_charged_what_it_reports_and_redoes_a_task_for_free(st
 def test_images_that_do_not_fit_the_device_give_the_same_batches(monkeypatch):
     def passes():
         pixels = torch.randint(256, (30, 16, 16, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-        batches = Batches(pixels, torch.arange(30), 20, 8, 2, True, 0, CPU, new_share=0.5)
+        batches = Batches(pixels.numpy(), torch.arange(30), 20, 8, 2, True, 0, CPU, new_share=0.5)
         first = list(batches)
-        batches.replace_exemplars(pixels[:10].clone())
+        batches.replace_exemplars(pixels[:10].clone().numpy())
         return first + list(batches)
 
     resident = passes()

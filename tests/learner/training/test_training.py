@@ -28,7 +28,7 @@ def noise(count, side=16):
 
 
 def batches(pixels, new, size, pad, flip):
-    return Batches(torch.from_numpy(pixels), torch.arange(len(pixels)), new, size, pad, flip, 0, FLOAT32)
+    return Batches(pixels, torch.arange(len(pixels)), new, size, pad, flip, 0, FLOAT32)
 
 
 @pytest.mark.parametrize(("new", "old", "size"), [(50, 0, 16), (33, 31, 16), (2, 70, 8), (1, 0, 128)])
