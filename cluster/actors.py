@@ -6,10 +6,10 @@ import os
 import socket
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import ray
 
@@ -30,6 +30,9 @@ from .calls import Remote
 from .metrics import Metrics
 from .private_ray import restore_home
 from .remote_memory import RemoteMemory
+
+if TYPE_CHECKING:
+    from ..learner.runs.task import Check, TaskLearner
 
 PROGRESS_SECONDS = 2.0
 SILENT_SECONDS = 15.0  # after which a host counts as lost
@@ -152,14 +155,33 @@ class EvaluatorActor(ComputingActor):
 class LearnerActor(EvaluatorActor):
     """On a GPU it is its own evaluator."""
 
+    _place = 0, 1  # its rank, and the number of data-parallel workers
+
+    def open_meeting(self, count: int) -> tuple[str, int]:
+        """In the first of `count` data-parallel workers. Returns where they meet."""
+        from ..learner.training.data_parallel import open_meeting
+
+        self._meeting = open_meeting(address := ray.util.get_node_ip_address(), count)
+        return address, self._meeting.port
+
+    def join(self, address: str, port: int, rank: int, count: int) -> None:
+        from torch.distributed import TCPStore
+
+        from ..learner.training.data_parallel import Worker, join
+
+        self._place, meeting = (rank, count), TCPStore(address, port, count) if rank else self._meeting
+        join(meeting, Worker(rank, count), ray.util.get_node_ip_address(), on_gpu=bool(self.gpus()))
+
+    def assist(self, assignment: Assignment) -> None:
+        """Train along with the first worker."""
+        self._learner(assignment, partial(self.check, assignment.plan), lambda images: None).assist()
+
     def announcement(self, device: str) -> str:
         from ..learner.models.hardware import Hardware
 
         return Hardware.find(device).announcement()
 
     def learn(self, assignment: Assignment, evaluator: Any, memory: Any) -> bytes:
-        from ..learner.runs.task import TaskLearner
-
         unreported, reported_at = 0, time.monotonic()
 
         def count(images: int) -> None:
@@ -170,7 +192,13 @@ class LearnerActor(EvaluatorActor):
                 unreported, reported_at = 0, time.monotonic()
 
         check = partial(self.check if self.gpus() else Remote(evaluator).check, assignment.plan)
-        gpu_share = ray.get_runtime_context().get_assigned_resources().get("GPU", 1)
-        checkpoint = TaskLearner(assignment, self._memory, check, count, gpu_share).learn()
+        checkpoint = self._learner(assignment, check, count).learn()
         Remote(memory).add_progress(assignment.plan.run, unreported)
         return checkpoint
+
+    def _learner(self, assignment: Assignment, check: "Check", advance: Callable[[int], None]) -> "TaskLearner":
+        from ..learner.runs.task import TaskLearner
+        from ..learner.training.data_parallel import Worker
+
+        gpu_share = ray.get_runtime_context().get_assigned_resources().get("GPU", 1)
+        return TaskLearner(assignment, self._memory, check, advance, gpu_share, Worker(*self._place))

@@ -1,7 +1,7 @@
 """Calls to actors that look, and fail, like calls to plain objects."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -32,6 +32,15 @@ class Call:
     def result(self) -> Any:
         with explained():
             return ray.get(self.reference)
+
+
+def results(calls: Sequence[Call]) -> list[Any]:
+    """Of calls that wait for each other. The first to fail is raised, as the others may then never end."""
+    waiting = [call.reference for call in calls]
+    while waiting:
+        (done,), waiting = ray.wait(waiting)
+        Call(done).result()
+    return [call.result() for call in calls]
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import ray
 
 from ..memory import InputError
 from .ray_internals import nodes_are_starting
-from .resources import Node
+from .resources import Node, room_for
 
 POLL_SECONDS = 1.0
 QUIET_SECONDS = 3  # an actor takes about this long to start even where there is room
@@ -44,7 +44,9 @@ def as_options(demand: Node) -> dict[str, float]:
 class CapacityWait:
     """A wait for room, which Ray itself would keep up for ever and in silence. Any thread may check it."""
 
-    def __init__(self, demand: Node, tell: Callable[[str], None], patience: float) -> None:
+    def __init__(self, demand: Node, tell: Callable[[str], None], patience: float, workers: int = 1) -> None:
+        """`workers` need `demand` each, at the same time."""
+        self._workers = workers
         self._demand, self._tell, self._patience = demand, tell, patience
         self._since = self._hopeful_at = time.monotonic()
         self._told, self._lock = "", threading.Lock()
@@ -53,11 +55,16 @@ class CapacityWait:
         """Say why the wait goes on. Raises once nothing has suggested for `patience` seconds that it will end."""
         with self._lock:
             now, reason = time.monotonic(), "no node has that"
-            if nodes_with(self._demand):
+            if (room := room_for(self._demand, nodes_with({}))) >= self._workers:
                 self._hopeful_at, reason = now, "other work is using the nodes that are large enough"
             elif nodes_are_starting():
                 self._hopeful_at, reason = now, "the autoscaler is starting a node"
             if now - self._hopeful_at > self._patience:
+                if room:
+                    raise InputError(
+                        f"--data-parallel {self._workers} needs {_spelled(self._demand)} for each worker, and the "
+                        f"cluster has room for {room}: add a node, or change --threads or --data-parallel"
+                    )
                 largest = max(nodes_with({}), key=lambda node: (node.get("GPU", 0), node.get("CPU", 0)))
                 raise InputError(
                     f"no node has a learner's {_spelled(self._demand)}, and none is being started. The largest has "

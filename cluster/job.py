@@ -65,7 +65,9 @@ def resource_request(
     settings: Settings, nodes: list[Node], threads: int, runs: int = 1, per_gpu: int = 1
 ) -> ResourceRequest:
     """A cluster that had GPUs at the start is asked for them, even if the autoscaler has taken them away since."""
-    request = ResourceRequest(threads, settings.device, runs, per_gpu, on_cluster=bool(settings.address))
+    if settings.workers > 1 and per_gpu > 1:
+        raise InputError("data-parallel workers can't share a GPU: leave --per-gpu out")
+    request = ResourceRequest(threads, settings.device, runs, per_gpu, bool(settings.address), settings.workers)
     return replace(request, device="cuda") if request.on_cluster and "GPU" in request.demand(nodes) else request
 
 
@@ -75,7 +77,13 @@ def opened(
 ) -> Iterator[tuple[Data, list[Node]]]:
     """The data, from its server if the cluster has one, and the nodes that could take a learner."""
     if not settings.address:
-        yield Data.open(data, out, observer, exclude), [this_machine(settings.device)]
+        nodes = [this_machine(settings.device)]
+        if (slots := max(1, resource_request(settings, nodes, 1).slots(nodes))) < settings.workers:
+            raise InputError(
+                f"--data-parallel {settings.workers} needs a core or a GPU for each worker, and this machine has room "
+                f"for {slots}"
+            )
+        yield Data.open(data, out, observer, exclude), nodes
         return
     with joined(Path(data), settings.address):
         from .calls import Remote

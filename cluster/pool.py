@@ -15,7 +15,7 @@ from ..learner.runs.loop import Assignment
 from ..learner.runs.plan import Plan
 from ..memory import Memory
 from .actors import PROGRESS_SECONDS
-from .calls import Call, Remote, WorkerLost
+from .calls import Call, Remote, WorkerLost, results
 from .capacity import AUTOSCALER_SECONDS, POLL_SECONDS, REPLACEMENT_SECONDS, CapacityWait, nodes_with
 from .resources import Node, ResourceRequest
 from .worker_group import WorkerGroup
@@ -31,16 +31,18 @@ class Pool:
         nodes = nodes_with({})
         self.memory, self._memory_actor, self._tell = cast(Memory, Remote(memory)), memory, tell
         self.learners = self._startable = request.wanted(nodes)
-        self._demand = request.demand(nodes)
+        self._demand, self._workers = request.demand(nodes), request.workers
         self._scorer: Node | None = None
-        has_room_for_two = all(nodes[0].get(name, 0) >= 2 * amount for name, amount in self._demand.items())
-        if request.runs == 1 and not request.on_cluster and has_room_for_two:
+        has_room_for_more = all(
+            nodes[0].get(name, 0) >= (request.workers + 1) * amount for name, amount in self._demand.items()
+        )
+        if request.runs == 1 and not request.on_cluster and has_room_for_more:
             self._scorer = self._demand
         self._groups: set[WorkerGroup] = set()
         self._placed: set[WorkerGroup] = set()
         self._idle: SimpleQueue[WorkerGroup | Exception] = SimpleQueue()
         self._tell_wait = tell if request.on_cluster else lambda _: None  # a private Ray has no other work to wait for
-        self._capacity_wait = CapacityWait(self._demand, self._tell_wait, AUTOSCALER_SECONDS)
+        self._capacity_wait = CapacityWait(self._demand, self._tell_wait, AUTOSCALER_SECONDS, self._workers)
         self._starting, self._scoring = ThreadPoolExecutor(self.learners), ThreadPoolExecutor(self.learners)
         self._lock, self._closed = threading.Lock(), False
         for _ in range(self.learners):
@@ -57,12 +59,15 @@ class Pool:
             nonlocal counted
             advance(-counted)  # those of a lost attempt
             call = Call(group.learner.learn.remote(assignment, group.checker, self._memory_actor))
+            helping = [] if assignment.cached else [Call(each.assist.remote(assignment)) for each in group.assistants]
             counted, done = 0, False
             while not done:
                 done = call.done(PROGRESS_SECONDS)
                 counted += (images := Remote(self._memory_actor).take_progress(assignment.plan.run))
                 advance(images)
-            return call.result()
+                # The others would wait for one that has failed, or fail for lack of it with less to say.
+                results([each for each in helping if each.done()])
+            return results([*helping, call])[-1]
 
         return self._on_a_group(on, f"learning task {assignment.task + 1}")
 
@@ -97,7 +102,8 @@ class Pool:
     def _on_a_group(self, work: Callable[[WorkerGroup], Result], doing: str, attempts: int = ATTEMPTS) -> Result:
         group = self._take()
         try:
-            result = work(group)
+            with group.blaming_the_lost():
+                result = work(group)
         except WorkerLost as error:
             self._replace(group)
             if attempts == 1 or self._closed:
@@ -105,8 +111,8 @@ class Pool:
             self._tell(f"While {doing}, {error}. Trying again.")
             return self._on_a_group(work, doing, attempts - 1)
         except BaseException:
-            # After some errors, CUDA fails every later call of the process.
-            if "GPU" in self._demand:
+            # After some errors, CUDA fails every later call of the process. Data-parallel workers are out of step.
+            if "GPU" in self._demand or group.assistants:
                 self._replace(group)
             else:
                 self._idle.put(group)
@@ -136,7 +142,7 @@ class Pool:
                 self._starting.submit(self._start_group)
 
     def _shutdown(self, group: WorkerGroup) -> None:
-        self._capacity_wait = CapacityWait(self._demand, self._tell_wait, REPLACEMENT_SECONDS)
+        self._capacity_wait = CapacityWait(self._demand, self._tell_wait, REPLACEMENT_SECONDS, self._workers)
         self._groups.discard(group)
         self._placed.discard(group)
         group.shutdown()
@@ -146,7 +152,7 @@ class Pool:
         with self._lock:
             if self._closed:
                 return
-            self._groups.add(group := WorkerGroup(self._demand, self._scorer))
+            self._groups.add(group := WorkerGroup(self._demand, self._scorer, self._workers))
         try:
             group.await_capacity()
             self._placed.add(group)

@@ -26,6 +26,11 @@ def this_machine(device: str) -> Node:
     return {"CPU": allowed_cores(), "GPU": gpus, "memory": psutil.virtual_memory().total * RAYS_SHARE_OF_MEMORY}
 
 
+def room_for(needs: Node, nodes: Sequence[Node]) -> int:
+    """How many times the nodes have these resources, whether or not they are in use."""
+    return sum(min(int(node.get(name, 0) / amount + 1e-6) for name, amount in needs.items()) for node in nodes)
+
+
 def cores_of_any(nodes: Sequence[Node]) -> int:
     """What a learner can count on, whichever node it gets."""
     return int(min(node["CPU"] for node in nodes))
@@ -33,13 +38,17 @@ def cores_of_any(nodes: Sequence[Node]) -> int:
 
 @dataclass(frozen=True)
 class ResourceRequest:
-    """Each learner gets `threads` cores, and a share of a GPU as `device` says. `runs` are waiting for one."""
+    """Each learner gets `threads` cores, and a share of a GPU as `device` says. `runs` are waiting for one.
+
+    A data-parallel learner is several `workers`, each of which gets that much.
+    """
 
     threads: int
     device: str
     runs: int = 1
     per_gpu: int = 1
     on_cluster: bool = False
+    workers: int = 1
 
     def demand(self, nodes: Sequence[Node] = ()) -> Node:
         """What one learner asks Ray for."""
@@ -55,9 +64,11 @@ class ResourceRequest:
 
     def learners(self, nodes: Sequence[Node]) -> int:
         """The number of learners to start: pending runs or free slots, whichever is less."""
-        needs = {**self.demand(nodes), "memory": BYTES_PER_LEARNER}
-        room = sum(min(int(node.get(name, 0) / amount + 1e-6) for name, amount in needs.items()) for node in nodes)
-        return max(1, min(self.runs, room))
+        return max(1, min(self.runs, self.slots(nodes) // self.workers))
+
+    def slots(self, nodes: Sequence[Node]) -> int:
+        """How many workers the nodes have room for."""
+        return room_for({**self.demand(nodes), "memory": BYTES_PER_LEARNER}, nodes)
 
     def wanted(self, nodes: Sequence[Node]) -> int:
         """Asking a cluster for more sets its autoscaler to work, and takes up the nodes that join."""
@@ -67,5 +78,5 @@ class ResourceRequest:
 
     def default_threads(self, nodes: Sequence[Node]) -> int:
         """Several learners of few threads do more than one of many."""
-        on_a_node = ceil(self.learners(nodes) / len(nodes))
+        on_a_node = ceil(self.learners(nodes) * self.workers / len(nodes))
         return min(max(1, cores_of_any(nodes) // on_a_node), MOST_DEFAULT_THREADS)

@@ -1,15 +1,21 @@
 """A learner actor and its evaluators, placed so that their compute threads never outnumber the cores."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import ray
+from ray.util import placement_group, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from ..learner.host import release
 from .actors import EvaluatorActor, LearnerActor
-from .calls import Call, Remote, WorkerLost, on_node
+from .calls import Call, Remote, WorkerLost, on_node, results
 from .capacity import as_options
 from .resources import Node
+
+NOTICE_SECONDS = 45  # Ray takes up to about this long to notice that a node is gone
 
 
 class WorkerGroup:
@@ -17,12 +23,18 @@ class WorkerGroup:
     checker, as a GPU may admit only one process.
 
     With `scorer`, an actor with those resources scores beside the next task. Otherwise the checker does, between tasks.
+    With several data-parallel `workers`, `assistants` train along with the learner. All get their places at once, so
+    that no two groups hold a part each.
     """
 
-    def __init__(self, demand: Node, scorer: Node | None = None) -> None:
+    def __init__(self, demand: Node, scorer: Node | None = None, workers: int = 1) -> None:
         self._actors: list[Any] = []
         self._stopped, self._lock = False, threading.Lock()
-        self.learner = self._create(LearnerActor, **as_options(demand))
+        options: dict[str, Any] = as_options(demand)
+        self._placement = placement_group([dict(demand)] * workers) if workers > 1 else None
+        if self._placement:
+            options["scheduling_strategy"] = PlacementGroupSchedulingStrategy(self._placement)
+        self.learner, *self.assistants = (self._create(LearnerActor, **options) for _ in range(workers))
         self.scorer: Any = scorer and self._create(EvaluatorActor, **as_options(scorer))
 
     def await_capacity(self) -> None:
@@ -36,10 +48,33 @@ class WorkerGroup:
         self.scorer = self.scorer or self.checker
         for start in [actor.start.remote(memory, release()) for actor in self._actors]:
             Call(start).result()
+        if self.assistants:
+            workers = [self.learner, *self.assistants]
+            meeting = learner.open_meeting(len(workers))
+            results([Call(actor.join.remote(*meeting, rank, len(workers))) for rank, actor in enumerate(workers)])
+
+    @contextmanager
+    def blaming_the_lost(self) -> Iterator[None]:
+        """When a data-parallel worker dies, the others fail too, perhaps before Ray has noticed."""
+        try:
+            yield
+        except RuntimeError as error:
+            if self.assistants and not self._answer_or_are_busy():
+                raise WorkerLost("a worker died") from error
+            raise
+
+    def _answer_or_are_busy(self) -> bool:
+        asked = [actor.gpus.remote() for actor in (self.learner, *self.assistants)]
+        answered, _ = ray.wait(asked, num_returns=len(asked), timeout=NOTICE_SECONDS)
+        try:
+            results([Call(answer) for answer in answered])
+        except WorkerLost:
+            return False
+        return True
 
     def is_alive(self) -> bool:
         try:
-            for actor in self.learner, self.checker:  # a scorer may be busy
+            for actor in self.learner, self.checker, *self.assistants:  # a scorer may be busy
                 Remote(actor).gpus()
         except WorkerLost:
             return False
@@ -50,6 +85,8 @@ class WorkerGroup:
             self._stopped = True
         for actor in self._actors:
             ray.kill(actor)
+        if self._placement:
+            remove_placement_group(self._placement)
 
     def _create(self, actor: type, **options: Any) -> Any:
         with self._lock:

@@ -1,10 +1,12 @@
 #!/bin/bash
 # With AMU's environment active: sbatch deploy/slurm.sbatch STORE OUT --grid threshold=0.5,0.7
 # The same command again resumes. STORE is copied to the first node's own disk, as LMDB can't use a network's.
+# Without GPUs, delete the line that asks for them.
 #SBATCH --job-name=amu
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=8
+#SBATCH --gpus-per-node=1
 #SBATCH --time=04:00:00
 #SBATCH --signal=B:TERM@120
 set -euo pipefail
@@ -36,7 +38,7 @@ trap 'exit 130' TERM
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 head=$(hostname --ip-address | cut -d' ' -f1) port=$((20000 + SLURM_JOB_ID % 10000))
-each=(--block --num-cpus="$SLURM_CPUS_PER_TASK")
+each=(--block --num-cpus="$SLURM_CPUS_PER_TASK" --num-gpus="${SLURM_GPUS_ON_NODE:-0}")
 
 ray start --head --node-ip-address="$head" --port=$port --include-dashboard=False --temp-dir="$scratch/ray" "${each[@]}" &
 timeout 120 bash -c "until ray health-check --address=$head:$port 2>/dev/null; do sleep 1; done"

@@ -121,6 +121,8 @@ class Settings(BaseModel):
     flip_average: bool | None = None
     """Score images and class means together with their mirror images, if training flips. Default: the recipe's."""
 
+    data_parallel: Annotated[int, Role.TRAINING, Added(was=1)] = Field(1, ge=1, le=64)
+    """How many workers share each batch. Each has a GPU of its own, or else --threads cores."""
     tensorboard: Annotated[bool, Role.PLACE, Role.INDIRECT] = False
     """Also write losses and accuracies as TensorBoard events. Needs the `tensorboard` extra."""
     threads: Annotated[int | None, Role.INDIRECT] = Field(None, ge=1)
@@ -182,6 +184,8 @@ class Settings(BaseModel):
             raise ValueError("--recipe pretrained takes a timm model or its folder as --backbone")
         if self.address and self.in_process:
             raise ValueError("--in-process runs without Ray, so it can't go with --address")
+        if self.data_parallel > 1 and self.in_process:
+            raise ValueError("--in-process runs without Ray, so it can't go with --data-parallel")
         return self
 
     @classmethod
@@ -194,6 +198,11 @@ class Settings(BaseModel):
     @property
     def frozen(self) -> bool:
         return self.recipe == "pretrained" and not self.fine_tune
+
+    @property
+    def workers(self) -> int:
+        """How many train one model together."""
+        return 1 if self.frozen else self.data_parallel
 
     @property
     def averages_flips(self) -> bool:

@@ -139,6 +139,8 @@ def make_plan(
     least_epochs = 1 if given.epochs else ceil(RECIPES[settings.recipe].least_steps / steps)
     smallest, largest = _image_sizes(settings.recipe, settings.backbone)
     side = 8 * round(median(index.side for index in classes.values()) / 8)
+    if not settings.address:  # the workers share this machine
+        cores = max(1, cores // settings.workers)
     threads = settings.threads or min(cores, MOST_DEFAULT_THREADS)
     taken = [parameter for kind in BUILT_IN for parameter in Parts(settings, code).parameters(kind).items()]
     as_text = {name for name, value in taken if isinstance(value, str)}

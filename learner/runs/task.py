@@ -18,8 +18,10 @@ from ..host import release
 from ..models.hardware import Hardware, within_memory
 from ..models.inference_model import InferenceModel, class_mean
 from ..models.network import Network
+from ..objective import Objective
 from ..randomness import derive_seed, seeded
 from ..training.algorithm import Outcome, incremental_train
+from ..training.data_parallel import ALONE, Worker
 from ..training.exemplar_values import with_values
 from ..training.exemplars import ByClass, Images, herd, join_values, stack
 from ..training.fitting import fit_classifier
@@ -28,7 +30,7 @@ from ..training.repair import train_with_repair
 from ..training.rounds import Rounds, streamed_rounds
 from ..training.stream import Stream
 from ..training.swapping import Swapper
-from ..updates import StreamUpdate, Update
+from ..updates import RepairUpdate, StreamUpdate, Update
 from .checkpoint import Checkpoint, History, snapshot
 from .loop import Assignment
 
@@ -51,10 +53,17 @@ class TaskLearner:
     _model: InferenceModel
 
     def __init__(
-        self, assignment: Assignment, memory: Memory, check: Check, advance: Callable[[int], None], gpu_share: float = 1
+        self,
+        assignment: Assignment,
+        memory: Memory,
+        check: Check,
+        advance: Callable[[int], None],
+        gpu_share: float = 1,
+        worker: Worker = ALONE,
     ) -> None:
         """`check` makes the recall check on a snapshot. `advance` hears of each batch's size."""
         self._plan = plan = assignment.plan
+        self._worker = worker
         self._task, self._key, self._check, self._advance = assignment.task, assignment.key, check, advance
         self._memory = TaskMemory(memory, plan.run, assignment.task)
         self._hardware = Hardware.claim(plan.settings.device, plan.threads, gpu_share)
@@ -74,14 +83,8 @@ class TaskLearner:
     def learn(self) -> bytes:
         """The task's checkpoint."""
         plan, task, memory = self._plan, self._task, self._memory
-        memory.begin()
-        with seeded(self._seed("values")):
-            objective = plan.parts.objective()
-        start, head = self._cached or self._previous, plan.settings.head or objective.head
-        self._network = start.network if start else Network(plan.parts.backbone, self._seed("backbone"), head)
-        new = {name: self._decode(memory.read_class(name)) for name in plan.tasks[task]}
-        self._exemplars, count = self._restore(), plan.exemplars_after(task)
-
+        objective, new = self._begin()
+        count = plan.exemplars_after(task)
         with seeded(self._seed("policy")):
             self._policy = plan.parts.update()
             algorithm: Callable[..., Outcome] = train_with_repair if plan.repairs(task) else incremental_train
@@ -105,6 +108,19 @@ class TaskLearner:
         memory.keep({name: images.ids for name, images in exemplars.items()})
         return self._checkpoint(new, exemplars, outcome).to_bytes()
 
+    @within_memory()
+    def assist(self) -> None:
+        """What a data-parallel worker other than the first does: it trains along. Its draws repeat the first's, for
+        which the memory charges nothing."""
+        _, new = self._begin()
+        with seeded(self._seed("policy")):
+            self._policy = policy = self._plan.parts.update()
+            replayed, _ = policy.split(self._exemplars, self._seed("split"))
+            pause = None
+            if isinstance(policy, RepairUpdate) and self._plan.repairs(self._task):
+                pause = Pause(policy.check_after, dict)  # the first worker sends the exemplars
+            self.train(new, replayed, pause)
+
     def train(self, new: ByClass, replayed: ByClass, pause: Pause | None = None) -> None:
         plan, network, previous = self._plan, self._network, self._previous
         self._stream = self._stream_of({name: replayed.get(name, kept[:0]) for name, kept in self._exemplars.items()})
@@ -119,7 +135,14 @@ class TaskLearner:
         else:
             budget = plan.exemplars_after(self._task - 1) if self._task else 0
             trainer = Trainer(
-                plan.settings, self._task, plan.parts.objective, self._hardware, self._advance, budget, plan.revision
+                plan.settings,
+                self._task,
+                plan.parts.objective,
+                self._hardware,
+                self._advance,
+                budget,
+                plan.revision,
+                self._worker,
             )
             self._training = trainer.train(network, new, self._stream, previous.state if previous else {}, pause)
         self._model = InferenceModel(network, self._hardware)
@@ -139,6 +162,18 @@ class TaskLearner:
             if len(ids) >= min(count, len(images)):
                 return images[np.searchsorted(images.ids, ids[:count])]
         return images[herd(self._model.features(images.pixels), count)]
+
+    def _begin(self) -> tuple[Objective, ByClass]:
+        """Take up the last task's network and working memory. Returns the method and the new classes' images."""
+        plan = self._plan
+        self._memory.begin()
+        with seeded(self._seed("values")):
+            objective = plan.parts.objective()
+        start, head = self._cached or self._previous, plan.settings.head or objective.head
+        self._network = start.network if start else Network(plan.parts.backbone, self._seed("backbone"), head)
+        new = {name: self._decode(self._memory.read_class(name)) for name in plan.tasks[self._task]}
+        self._exemplars = self._restore()
+        return objective, new
 
     def _seed(self, purpose: str) -> int:
         return derive_seed(self._plan.settings.seed, self._task, purpose)

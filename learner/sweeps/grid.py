@@ -59,7 +59,7 @@ def as_grid(table: Mapping[str, Any]) -> Grid:
 
 def expand(settings: Settings, grid: Grid) -> list[Settings]:
     """Every combination. Seeds change slowest, so that a sweep which is stopped early has whole comparisons."""
-    if fixed := PLACE & grid.keys():
+    if fixed := {*PLACE, "data_parallel"} & grid.keys():
         raise InputError(f"{flag(min(fixed))} is the same for all of a sweep: give it as a flag of its own")
     if not 0 < (count := math.prod(map(len, grid.values()))) <= MOST_POINTS:
         raise InputError(f"the grid has {count:,} points, and a sweep takes from 1 to {MOST_POINTS:,}")

@@ -15,6 +15,7 @@ from ..models.hardware import Hardware
 from ..models.inputs import as_input
 from ..prefetch import prefetched
 from .augmentation import Distortion, random_boxes
+from .data_parallel import ALONE, Worker
 
 
 class Batch(NamedTuple):
@@ -52,6 +53,7 @@ class Batches:
         new_share: float = 1.0,
         distortion: Distortion | None = None,
         least_area: float | None = None,
+        worker: Worker = ALONE,
     ) -> None:
         self._hardware, self._pad, self._flip, self._distortion = hardware, pad, flip, distortion or Distortion()
         self._pixels, self._labels, self._least_area = pixels, labels, least_area
@@ -63,6 +65,10 @@ class Batches:
         self.images = self._new_in_pass + len(pixels) - new
         self._count = ceil(self.images / size)
         self._random = torch.Generator().manual_seed(seed)
+        # Workers must shuffle alike, however many other random choices each has made.
+        self._worker, self._shuffling = worker, self._random
+        if worker.count > 1:
+            self._random = torch.Generator().manual_seed(seed + 1 + worker.rank)
         self._mirrored = torch.rand(len(pixels), generator=self._random) < 0.5 * flip
         self._waiting = torch.empty(0, dtype=torch.int64)
 
@@ -82,18 +88,25 @@ class Batches:
             self._resident[self._new :].copy_(torch.from_numpy(pixels))
 
     def __iter__(self) -> Iterator[Batch]:
+        return self._one_pass(ALONE)
+
+    def own_parts(self) -> Iterator[Batch]:
+        """A pass with this worker's part of each batch."""
+        return self._one_pass(self._worker)
+
+    def _one_pass(self, worker: Worker) -> Iterator[Batch]:
         while len(self._waiting) < self._new_in_pass:
             self._waiting = torch.cat([self._waiting, self._shuffled(self._new)])
         new, self._waiting = self._waiting.tensor_split([self._new_in_pass])
         old = self._shuffled(len(self._pixels) - self._new) + self._new
         # Reversed, so that the larger parts of one kind meet the smaller parts of the other.
-        parts = list(zip(new.tensor_split(len(self)), old.tensor_split(len(self))[::-1], strict=True))
-        selections = [torch.cat(kinds) for kinds in parts]
-        for (new_part, _), chosen, on_host in zip(parts, selections, self._on_host(selections), strict=False):
+        kinds = zip(new.tensor_split(len(self)), old.tensor_split(len(self))[::-1], strict=True)
+        parts = [worker.part_of(new_part, old_part) for new_part, old_part in kinds]
+        for (chosen, new_images), on_host in zip(parts, self._on_host([chosen for chosen, _ in parts]), strict=False):
             images, positions = self._augment(chosen, on_host)
             images = self._distortion(images, self._random, self._hardware)
             labels = self._labels_on_device.index_select(0, positions)
-            yield Batch(as_input(images, self._hardware.dtype), labels, len(new_part), positions)
+            yield Batch(as_input(images, self._hardware.dtype), labels, new_images, positions)
 
     def _on_host(self, selections: list[Tensor]) -> Iterator[Pixels | None]:
         """Each batch's images, unless the device has them all."""
@@ -111,7 +124,7 @@ class Batches:
         return (images for _, images in prefetched(decoded, selections))
 
     def _shuffled(self, count: int) -> Tensor:
-        return torch.randperm(count, generator=self._random)
+        return torch.randperm(count, generator=self._shuffling)
 
     def _augment(self, chosen: Tensor, on_host: Pixels | None) -> tuple[Tensor, Tensor]:
         """Select, pad by reflection, crop and flip, as one gather. Also returns `chosen`, on the device."""

@@ -28,6 +28,7 @@ from ..settings import REVISION, Settings
 from . import method_state
 from .augmentation import CutMix
 from .batches import Batches
+from .data_parallel import ALONE, Worker
 from .exemplar_values import with_values
 from .exemplars import ByClass, reserve, stack
 from .optimizers import Optimizer
@@ -69,6 +70,7 @@ class Trainer:
     advance: Callable[[int], None]
     budget: int = 0
     revision: int = REVISION
+    worker: Worker = ALONE
 
     def train(
         self, network: Network, new: ByClass, stream: Stream, state: dict[str, Tensor], pause: Pause | None = None
@@ -90,7 +92,13 @@ class Trainer:
             trained, reserved = set_aside(new | stream.exemplars)
             trained_new = _only(trained, new)
             data = TrainingSet(
-                trained_new, _only(trained, old), self.settings, self._seed("batches"), hardware, rounds.new_share
+                trained_new,
+                _only(trained, old),
+                self.settings,
+                self._seed("batches"),
+                hardware,
+                rounds.new_share,
+                self.worker,
             )
             self._fit_fixed_layers(network, data)
             own_state = method_state.unpack(state, hardware.device)
@@ -100,26 +108,29 @@ class Trainer:
             steps, extra = rounds.count * len(data.batches), method_state.trained_parameters(task.state)
             optimizer = Optimizer(network, self.settings, steps, hardware, self.revision, extra)
             cutmix = CutMix(self.settings.cutmix, self._seed("cutmix"), hardware)
-            stepper = Stepper(objective, task, optimizer, cutmix, rounds.repeated, self.advance)
+            stepper = Stepper(objective, task, optimizer, cutmix, rounds.repeated, self.advance, self.worker)
             if pause:
                 early = math.ceil(pause.after * steps)
                 stepper.train(data, data.passes(early))
                 self._measure_statistics(network, data.batches)
-                exemplars = self._admission(old_model)(pause.exemplars())
+                exemplars = self._admission(old_model)(self.worker.as_the_first(pause.exemplars))
                 exemplars = {name: images.without(reserved[name].ids) for name, images in exemplars.items()}
                 # Batches no larger than before, so that the task trains on no more images.
                 smaller = self.settings.model_copy(update={"batch_size": data.batches.images // len(data.batches)})
-                data = TrainingSet(trained_new, exemplars, smaller, self._seed("later batches"), hardware)
+                data = TrainingSet(
+                    trained_new, exemplars, smaller, self._seed("later batches"), hardware, worker=self.worker
+                )
                 stepper.train(data, data.passes(steps - early))
             else:
                 for exemplars in stream.each_round(self._admission(old_model) if rounds.draws else dict):
                     if rounds.draws:
                         trained, reserved = set_aside(new | exemplars)
                         data.replace_exemplars(_only(trained, old))
-                    stepper.train(data, [data.batches])
+                    stepper.train(data, [data.batches.own_parts()])
 
             self._measure_statistics(network, data.batches)
-            losses = torch.stack(stepper.losses).tolist()
+            losses = (self.worker.total(torch.stack(stepper.losses)) / self.worker.count).tolist()
+            images = int(self.worker.total(torch.tensor(stepper.images, device=hardware.device)))
             if not math.isfinite(losses[-1]):
                 raise CannotResume(f"training diverged in task {self.task + 1}: lower --learning-rate")
             if any(reserved[name] for name in new) and any(reserved[name] for name in old):
@@ -127,7 +138,7 @@ class Trainer:
             attributes = dict(vars(objective))
             _run_hook(objective.after_task, task)
             _require_nothing_lost(objective, attributes)
-        return Training(stepper.images, time.perf_counter() - started, losses, method_state.pack(task.state))
+        return Training(images, time.perf_counter() - started, losses, method_state.pack(task.state))
 
     def _seed(self, purpose: str) -> int:
         return derive_seed(self.settings.seed, self.task, purpose)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -9,13 +10,15 @@ from torch import Tensor
 from ..objective import Objective, Step, Task
 from .augmentation import CutMix
 from .batches import Batch
+from .data_parallel import ALONE, Worker
+from .method_state import trained_parameters
 from .optimizers import Optimizer
 from .training_set import TrainingSet
 
 
 @dataclass
 class Stepper:
-    """`images` counts those trained on, and `losses` has each pass's mean, on the device."""
+    """`images` counts those that this worker has trained on, and `losses` has each pass's mean, on the device."""
 
     objective: Objective
     task: Task
@@ -23,8 +26,15 @@ class Stepper:
     cutmix: CutMix
     repeated: float
     advance: Callable[[int], None]
+    worker: Worker = ALONE
     images: int = 0
     losses: list[Tensor] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        trained = [*self.task.model.parameters(), *trained_parameters(self.task.state)]
+        self._loss = self.worker.together(
+            partial(_loss, self.objective, self.task, self.cutmix, self.repeated), trained
+        )
 
     def train(self, data: TrainingSet, passes: Iterable[Iterable[Batch]]) -> None:
         """Take a step on each batch of these passes over `data`."""
@@ -37,30 +47,31 @@ class Stepper:
                 total += loss.detach()
                 steps += 1
                 self.images += len(batch.labels)
-                self.advance(len(batch.labels))
+                self.advance(len(batch.labels) * self.worker.count)
             self.losses.append(total.double() / steps)
 
-    def _loss(self, data: TrainingSet, batch: Batch) -> Tensor:
-        task, mixed = self.task, self.cutmix(batch.images, batch.new)
-        images = mixed.images if mixed else batch.images
-        features = task.model.embed(images)
-        step = Step(
-            images=images,
-            labels=batch.labels,
-            new=batch.new,
-            features=features,
-            logits=task.model.logits(features),
-            old_classes=task.old_classes,
-            old_model=task.old_model,
-            shares=data.shares,
-            repeated=self.repeated,
-            model=task.model,
-            ids=data.ids.index_select(0, batch.positions),
-            values=data.values.index_select(0, batch.positions),
-            state=task.state,
-        )
-        if not mixed:
-            return self.objective.loss(step)
-        labels, ids, values = (each.index_select(0, mixed.partners) for each in (step.labels, step.ids, step.values))
-        as_patches = replace(step, labels=labels, ids=ids, values=values)
-        return torch.lerp(self.objective.loss(step), self.objective.loss(as_patches), mixed.share)
+
+def _loss(objective: Objective, task: Task, cutmix: CutMix, repeated: float, data: TrainingSet, batch: Batch) -> Tensor:
+    mixed = cutmix(batch.images, batch.new)
+    images = mixed.images if mixed else batch.images
+    features = task.model.embed(images)
+    step = Step(
+        images=images,
+        labels=batch.labels,
+        new=batch.new,
+        features=features,
+        logits=task.model.logits(features),
+        old_classes=task.old_classes,
+        old_model=task.old_model,
+        shares=data.shares,
+        repeated=repeated,
+        model=task.model,
+        ids=data.ids.index_select(0, batch.positions),
+        values=data.values.index_select(0, batch.positions),
+        state=task.state,
+    )
+    if not mixed:
+        return objective.loss(step)
+    labels, ids, values = (each.index_select(0, mixed.partners) for each in (step.labels, step.ids, step.values))
+    as_patches = replace(step, labels=labels, ids=ids, values=values)
+    return torch.lerp(objective.loss(step), objective.loss(as_patches), mixed.share)

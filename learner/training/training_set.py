@@ -10,6 +10,7 @@ from ..models.hardware import Hardware
 from ..settings import Settings
 from .augmentation import Distortion
 from .batches import Batch, Batches
+from .data_parallel import ALONE, Worker
 from .exemplars import ByClass, join_values, stack
 
 
@@ -17,7 +18,14 @@ class TrainingSet:
     """`ids` and `values` are on the device, and a batch's positions point into them."""
 
     def __init__(
-        self, new: ByClass, old: ByClass, settings: Settings, seed: int, hardware: Hardware, new_share: float = 1.0
+        self,
+        new: ByClass,
+        old: ByClass,
+        settings: Settings,
+        seed: int,
+        hardware: Hardware,
+        new_share: float = 1.0,
+        worker: Worker = ALONE,
     ) -> None:
         """`old` has every old class, in the order taught. A pass has all of it, and `new_share` of `new`."""
         assert settings.batch_size and settings.shift is not None
@@ -37,6 +45,7 @@ class TrainingSet:
             distortion=Distortion(settings.colour, settings.cutout),
             seed=seed,
             hardware=hardware,
+            worker=worker,
         )
         self.shares = self.batches.shares(len(self._classes))
         self._describe(old)
@@ -49,7 +58,7 @@ class TrainingSet:
     def passes(self, steps: int) -> Iterator[Iterator[Batch]]:
         """As many as it takes to make `steps` batches. The last may be cut short."""
         for left in range(steps, 0, -len(self.batches)):
-            yield islice(self.batches, left)
+            yield islice(self.batches.own_parts(), left)
 
     def _describe(self, old: ByClass) -> None:
         parts = (self._new | old).values()
