@@ -46,19 +46,21 @@ def cluster(
 
 def join(count: int, sets: Iterable[Positions]) -> Positions:
     """For each of `count` positions, the first position that a chain of overlapping sets connects it with."""
-    first = list(range(count))
+    first: dict[int, int] = {}  # only of the positions in some set, as a class may be large
 
     def root(position: int) -> int:
-        while first[position] != position:
-            first[position] = first[first[position]]
-            position = first[position]
+        while (parent := first.setdefault(position, position)) != position:
+            first[position] = first[parent]
+            position = first[parent]
         return position
 
     for positions in sets:
         roots = {root(position) for position in positions.tolist()}
         for each in roots:
             first[each] = min(roots)
-    return np.array([root(position) for position in range(count)], np.int64)
+    found = np.arange(count)
+    found[list(first)] = [root(position) for position in first]
+    return found
 
 
 def outlines(records: Iterable[bytes | memoryview]) -> Vectors:

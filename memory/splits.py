@@ -129,7 +129,11 @@ def _hold_out(
     units = defaultdict(set)
     for digest in new:
         units[found.get(digest, digest)].add(digest)
-    homes = {groups.get(image, image): split for split in SPLITS for image in stored[split]}
+    # A unit is a stored image without a group, or a group.
+    homes: dict[int, Split] = {}
+    for split in SPLITS:
+        homes |= {unit: split for unit in units if unit in stored[split] and unit not in groups}
+        homes |= {group: split for image, group in groups.items() if group in units and image in stored[split]}
     held_out = {digest for unit, copies in units.items() if homes.get(unit) == "test" for digest in copies}
     total = len(new) + len(stored["train"]) + len(stored["test"])
     wanted = min(max(1, round(HOLD_OUT_SHARE * total)), total - 1) - len(stored["test"])
