@@ -110,6 +110,7 @@ def avalanche(store: Path, settings: Settings) -> Measured:
         "train_mb_size": settings.batch_size,
         "eval_mb_size": settings.batch_size,
         "train_epochs": settings.epochs,
+        "device": settings.device,
         "plugins": [stopwatch],
         "evaluator": EvaluationPlugin(accuracy_metrics(stream=True), loggers=[]),
     }
@@ -133,9 +134,9 @@ def avalanche(store: Path, settings: Settings) -> Measured:
             buffer_transform=augment,
             **common,
         )
-    accuracies = []
+    accuracies, loaders = [], min(settings.threads, 8) if settings.device == "cuda" else 0
     for task, experience in enumerate(scenario.train_stream):
-        strategy.train(experience)
+        strategy.train(experience, num_workers=loaders, persistent_workers=bool(loaders))
         (accuracy,) = strategy.eval(scenario.test_stream[: task + 1]).values()
         accuracies.append(100 * accuracy)
     return Measured(stopwatch.images / stopwatch.seconds, fmean(accuracies))
@@ -147,11 +148,14 @@ def main() -> None:
     parser.add_argument("data", help="CIFAR-100 as class folders")
     parser.add_argument("--rounds", type=int, default=3, help="each has another seed")
     parser.add_argument("--threads", type=int, default=allowed_cores())
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--epochs", type=int, help="in place of the protocol's")
     options = parser.parse_args()
 
     source = open_source(options.data)
     source.classes = dict(list(source.classes.items())[:CLASSES])
-    given = {"recipe": "paper", "threads": options.threads, "device": "cpu", "in_process": True}
+    given = {"recipe": "paper", "threads": options.threads, "device": options.device, "in_process": True}
+    given |= PROTOCOLS[options.protocol] | ({"epochs": options.epochs} if options.epochs else {})
     found: dict[Any, list[Measured]] = {avalanche: [], amu: []}
     with (
         tempfile.TemporaryDirectory() as store,
@@ -159,7 +163,7 @@ def main() -> None:
     ):
         ingest(store, source)
         for seed in range(options.rounds):
-            settings = Settings.checked(given | PROTOCOLS[options.protocol] | {"seed": seed}).with_recipe()
+            settings = Settings.checked(given | {"seed": seed}).with_recipe()
             for tool, measured in found.items():
                 measured.append(processes.submit(tool, Path(store), settings).result())
                 print("{:<10} {:7.0f} images a second {:6.2f}%".format(tool.__name__, *measured[-1]), flush=True)

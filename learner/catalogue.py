@@ -33,7 +33,13 @@ METHODS = {
     "finetune": Method("methods.replay:Replay", exemplars=0, at_first="replay", parameters=False),
 }
 # Each of our backbones, and the range that the data's own image size is kept within by default.
-BACKBONES = {"convnet": (16, 64), "widenet": (16, 64), "resnet32": (32, 32)}
+BACKBONES = {
+    "convnet": (16, 64),
+    "widenet": (16, 64),
+    "resnet32": (32, 32),
+    "resnet18_cifar": (32, 32),
+    "resnet18_slim": (32, 32),
+}
 BUILT_IN = {
     "method": {name: method.objective for name, method in METHODS.items()},
     "update": {

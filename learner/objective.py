@@ -73,6 +73,9 @@ class Objective:
     """`linear` gives the model a plain linear classifier, with biases."""
     reserved_share: ClassVar[float] = 0.0
     """After the first task, this share of a class's exemplar budget is kept from training in every class."""
+    cuda_graph: ClassVar[bool] = False
+    """True lets a GPU record a step and replay it, without calling `loss` again. So `loss` may only compute on tensors
+    that are on the GPU: it may not read their values, count its calls or draw on the host. It is not inherited."""
 
     def before_task(self, task: Task) -> None:
         """Called before the first step. In both hooks, the model is in evaluation mode."""

@@ -13,6 +13,8 @@ class Amu(Objective):
     Both are binary cross-entropy, and differ only in their targets.
     """
 
+    cuda_graph = True
+
     def loss(self, step: Step) -> Tensor:
         targets = torch.zeros_like(step.logits).scatter_(1, step.labels[:, None], 1.0)
         if step.old_model and (count := self.distilled(step)):

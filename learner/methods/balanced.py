@@ -22,6 +22,8 @@ class Balanced(Objective):
     distillation: NonNegativeFloat = 1.0
     smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
 
+    cuda_graph = True
+
     def loss(self, step: Step) -> Tensor:
         loss = functional.cross_entropy(step.logits + step.shares.log(), step.labels)
         if self.smoothing:

@@ -18,6 +18,7 @@ class Bic(Objective):
     temperature: PositiveFloat = 2.0
 
     reserved_share = 0.1
+    cuda_graph = True
 
     def loss(self, step: Step) -> Tensor:
         return distilled_cross_entropy(step, self.temperature)

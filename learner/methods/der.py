@@ -18,6 +18,7 @@ class DarkReplay(Objective):
     beta: NonNegativeFloat = 0.5
 
     head = "linear"
+    cuda_graph = True
 
     def exemplar_values(self, model: InferenceModel, images: Tensor, labels: Tensor) -> Tensor:
         return model(images)

@@ -13,6 +13,8 @@ class ErAce(Objective):
     """The paper's buffer also holds images of the current task, which alone teach new classes to beat old ones. So
     about as many images of each new class as an old class has exemplars count as part of it."""
 
+    cuda_graph = True
+
     def loss(self, step: Step) -> Tensor:
         old, new = step.old_classes, step.new
         if not old:

@@ -5,5 +5,7 @@ from .amu import Amu
 
 
 class Icarl(Amu):
+    cuda_graph = True
+
     def distilled(self, step: Step) -> int:
         return len(step.labels)

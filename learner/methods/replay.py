@@ -7,5 +7,7 @@ from ..objective import Objective, Step
 
 
 class Replay(Objective):
+    cuda_graph = True
+
     def loss(self, step: Step) -> Tensor:
         return functional.cross_entropy(step.logits, step.labels)

@@ -15,6 +15,7 @@ class WeightAligning(Objective):
     temperature: PositiveFloat = 2.0
 
     head = "linear"
+    cuda_graph = True
 
     def loss(self, step: Step) -> Tensor:
         return distilled_cross_entropy(step, self.temperature)

@@ -82,6 +82,38 @@ def resnet32() -> Backbone:
     return Backbone(*layers, width=64)
 
 
+class ProjectingBlock(nn.Module):
+    """He et al.'s block for ImageNet, whose shortcut is a convolution where the shape changes."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int = 1) -> None:
+        super().__init__()
+        self.first = Unit(inputs, outputs, "relu", stride)
+        self.second = Unit(outputs, outputs, "relu")
+        self.shortcut = nn.Sequential()
+        if stride > 1:
+            self.shortcut.extend([nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)])
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.second(self.first(images), self.shortcut(images))
+
+
+def resnet18_cifar() -> Backbone:
+    return _resnet18(64)
+
+
+def resnet18_slim() -> Backbone:
+    return _resnet18(32)
+
+
+def _resnet18(width: int) -> Backbone:
+    """For small images: the first layer keeps their size, and has this width."""
+    layers: list[nn.Module] = [Unit(3, width, "relu"), ProjectingBlock(width, width), ProjectingBlock(width, width)]
+    for inputs, outputs in pairwise(width * factor for factor in (1, 2, 4, 8)):
+        layers += [ProjectingBlock(inputs, outputs, 2), ProjectingBlock(outputs, outputs)]
+    cast(ProjectingBlock, layers[-1]).second.activation = "none"
+    return Backbone(*layers, width=8 * width)
+
+
 class Whitening(nn.Module):
     """A fixed convolution that decorrelates 2x2 patches, and passes on both signs of each component."""
 

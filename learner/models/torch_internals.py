@@ -11,9 +11,9 @@ def lerp_each(tensors: list[Tensor], ends: list[Tensor], weight: float) -> None:
     torch._foreach_lerp_(tensors, ends, weight)
 
 
-def scale_each(tensors: list[Tensor], factor: float) -> None:
+def scale_each(tensors: list[Tensor], factor: float | Tensor) -> None:
     torch._foreach_mul_(tensors, factor)
 
 
-def add_each(tensors: list[Tensor], others: list[Tensor], factor: float) -> None:
-    torch._foreach_add_(tensors, others, alpha=factor)
+def add_each(tensors: list[Tensor], others: list[Tensor]) -> None:
+    torch._foreach_add_(tensors, others)

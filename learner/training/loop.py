@@ -15,6 +15,7 @@ from torch.optim.swa_utils import update_bn
 
 from ...memory import InputError
 from ...memory.errors import CannotResume
+from ..catalogue import BACKBONES
 from ..models.backbones import Backbone
 from ..models.discriminant import Moments
 from ..models.hardware import Hardware
@@ -106,7 +107,9 @@ class Trainer:
             _run_hook(objective.before_task, task)
 
             steps, extra = rounds.count * len(data.batches), method_state.trained_parameters(task.state)
-            optimizer = Optimizer(network, self.settings, steps, hardware, self.revision, extra)
+            optimizer = Optimizer(
+                network, self.settings, steps, hardware, self.revision, extra, self._is_graphed(objective)
+            )
             cutmix = CutMix(self.settings.cutmix, self._seed("cutmix"), hardware)
             stepper = Stepper(objective, task, optimizer, cutmix, rounds.repeated, self.advance, self.worker)
             if pause:
@@ -142,6 +145,17 @@ class Trainer:
 
     def _seed(self, purpose: str) -> int:
         return derive_seed(self.settings.seed, self.task, purpose)
+
+    def _is_graphed(self, objective: Objective) -> bool:
+        """A CUDA graph repeats one step's kernels, so nothing on the host may differ between steps or wait for one."""
+        return (
+            self.hardware.device.type == "cuda"
+            and self.hardware.dtype != torch.float16  # the host looks for an overflow in each step
+            and vars(type(objective)).get("cuda_graph", False)  # a subclass has made no promise
+            and self.settings.backbone in BACKBONES
+            and not self.settings.cutmix
+            and self.worker.count == 1
+        )
 
     def _admission(self, old_model: InferenceModel | None) -> Callable[[ByClass], ByClass]:
         """What gives a stream's fresh images their values."""

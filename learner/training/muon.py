@@ -42,7 +42,8 @@ class ConvMuon(torch.optim.Optimizer):
         if (key := tuple(map(id, kernels))) not in self._stacks:
             self._stacks[key] = _in_stacks(kernels)
         for stack in self._stacks[key]:
-            add_each(stack.kernels, stack.unpack(orthogonalise(stack.gradients(), self._dtype)), -group["lr"])
+            changes = orthogonalise(stack.gradients(), self._dtype).mul_(-group["lr"])
+            add_each(stack.kernels, stack.unpack(changes))
 
 
 def orthogonalise(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -33,13 +34,17 @@ class Optimizer:
         hardware: Hardware,
         revision: int = REVISION,
         extra: Iterable[nn.Parameter] = (),
+        graphed: bool = False,
     ) -> None:
-        """`extra` are a method's own parameters. They are trained as the classifier's are, without decay."""
+        """`extra` are a method's own parameters. They are trained as the classifier's are, without decay.
+
+        With `graphed`, `step` can be recorded in a CUDA graph.
+        """
         assert settings.warmup is not None and settings.hold is not None
         own = set(network.parameters())
         extra = [parameter for parameter in dict.fromkeys(extra) if parameter.requires_grad and parameter not in own]
         if settings.optimizer == "sgd":
-            self._parts = _sgd(network, extra, settings)
+            self._parts = _sgd(network, extra, settings, graphed)
         else:
             self._parts = _adaptive(network, extra, settings, hardware, revision)
         self._peaks, self._schedule = [part.defaults["lr"] for part in self._parts], SCHEDULES[settings.schedule]
@@ -47,29 +52,41 @@ class Optimizer:
         self._fall = steps if settings.schedule == "step" else steps - max(self._warmup, int(settings.hold * steps))
         # In float16, small gradients vanish unless the loss is scaled up. A step that overflows is skipped.
         self._scaler = torch.GradScaler(hardware.device.type, FIRST_LOSS_SCALE, enabled=hardware.dtype == torch.float16)
+        self.graphed = graphed
+        if graphed:  # a graph would keep a plain number as it was when recorded
+            for part in self._parts:
+                part.param_groups[0]["lr"] = torch.zeros((), device=hardware.device)
 
-    def step(self, loss: Tensor) -> None:
-        """Take one step down the gradient of `loss`."""
-        self._scaler.scale(loss).backward()
+    def set_next_rate(self) -> None:
+        """Call this before each step."""
         left = min(1, (self._steps - self._taken) / self._fall)
         share = min((self._taken + 1) / (self._warmup + 1), self._schedule(left))
         for part, peak in zip(self._parts, self._peaks, strict=True):
             (group,) = part.param_groups
+            group["lr"] = group["lr"].fill_(share * peak) if self.graphed else share * peak
+        self._taken += 1
+
+    def step(self, loss: Tensor) -> None:
+        """Take one step down the gradient of `loss`."""
+        self._scaler.scale(loss).backward()
+        for part in self._parts:
+            (group,) = part.param_groups
+            if self.graphed:  # fused optimisers work the same either way, but torch objects to any other value
+                group["capturable"] = torch.cuda.is_current_stream_capturing()
             if any(parameter.grad is not None for parameter in group["params"]):
-                group["lr"] = share * peak
                 self._scaler.step(part)
                 part.zero_grad()
         self._scaler.update()
-        self._taken += 1
 
 
-def _sgd(network: Network, extra: list[nn.Parameter], settings: Settings) -> list[torch.optim.Optimizer]:
+def _sgd(network: Network, extra: list[nn.Parameter], settings: Settings, graphed: bool) -> list[torch.optim.Optimizer]:
     """As in the field's usual recipes, the decay joins the gradient of every parameter of the network."""
     rate, decay = settings.learning_rate, settings.weight_decay
     assert rate is not None and decay is not None
-    parts: list[torch.optim.Optimizer] = [torch.optim.SGD(network.parameters(), rate, SGD_MOMENTUM, weight_decay=decay)]
+    sgd = partial(torch.optim.SGD, lr=rate, momentum=SGD_MOMENTUM, fused=graphed or None)
+    parts: list[torch.optim.Optimizer] = [sgd(network.parameters(), weight_decay=decay)]
     if extra:
-        parts.append(torch.optim.SGD(extra, rate, SGD_MOMENTUM))
+        parts.append(sgd(extra))
     return parts
 
 

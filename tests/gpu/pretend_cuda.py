@@ -5,12 +5,12 @@ functions of torch, so the tests that use it get a process of their own.
 """
 
 from collections import Counter
-from contextlib import ExitStack, contextmanager
-from unittest.mock import patch
+from contextlib import ExitStack, contextmanager, nullcontext
+from unittest.mock import Mock, patch
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 aten = torch.ops.aten
@@ -68,6 +68,48 @@ class Mode(TorchDispatchMode):
         return compute(operator, args, dict(kwargs or {}))
 
 
+class Graph:
+    """Recording runs the operators, and then undoes what they wrote. A replay runs them again, on the same tensors."""
+
+    recording = None
+
+    def __init__(self):
+        self.calls, self.overwritten = [], []
+
+    def record(self, operator, args, kwargs):
+        given = dict(zip((each.name for each in operator._schema.arguments), args, strict=False)) | kwargs
+        written = [
+            given.get(each.name)
+            for each in operator._schema.arguments
+            if (each.alias_info and each.alias_info.is_write) or each.name.startswith("running_")
+        ]
+        self.overwritten += [(each, each.clone()) for each in tree_leaves(written) if each is not None]
+        result = run_on_host(operator, args, kwargs)
+        self.calls.append((operator, args, kwargs, result))
+        return result
+
+    def replay(self):
+        launches["graph"] += 1
+        with _disable_current_modes(), torch.no_grad():
+            for operator, args, kwargs, kept in self.calls:
+                results = tree_leaves(run_on_host(operator, args, kwargs))
+                for place, result in zip(tree_leaves(kept), results, strict=True):
+                    if isinstance(place, torch.Tensor) and place.data_ptr() != result.data_ptr():
+                        place.data.copy_(result)
+
+
+@contextmanager
+def record(graph, *_, **__):
+    Graph.recording = graph
+    try:
+        yield
+    finally:
+        Graph.recording = None
+    with _disable_current_modes():
+        for tensor, before in reversed(graph.overwritten):
+            tensor.data.copy_(before)
+
+
 def in_backward():
     """Autograd wants a stream for each gradient on a GPU, so during a backward pass our tensors say `meta`."""
     return torch._C._current_graph_task_id() != -1
@@ -102,10 +144,19 @@ def compute(operator, args, kwargs):
         return OnGpu(value) if to_gpu else value
 
     args, kwargs = tree_map(on_host, (args, kwargs))
-    if kind in PRODUCTS and {tensor.dtype for tensor in tensors} in ({torch.bfloat16}, {torch.float16}):
+    if not Graph.recording:
+        return tree_map(wrapped, run_on_host(operator, args, kwargs))
+    if kind in READS or crosses:
+        raise RuntimeError(f"{operator}: operation not permitted when stream is capturing")
+    return tree_map(wrapped, Graph.recording.record(operator, args, kwargs))
+
+
+def run_on_host(operator, args, kwargs):
+    formats = {leaf.dtype for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)}
+    if operator.overloadpacket in PRODUCTS and formats in ({torch.bfloat16}, {torch.float16}):
         # A processor may only emulate these, very slowly.
-        return tree_map(wrapped, cast(operator(*cast(args, torch.float32), **kwargs), tensors[0].dtype))
-    return tree_map(wrapped, operator(*args, **kwargs))
+        return cast(operator(*cast(args, torch.float32), **kwargs), *formats)
+    return operator(*args, **kwargs)
 
 
 def require_one_device(operator, args, tensors):
@@ -141,7 +192,10 @@ def pretend_cuda(precision, memory=16 << 30):
         "_lazy_init": None,
         "device_count": 1,
         "current_device": 0,
-        "is_current_stream_capturing": False,
+        "graph_pool_handle": None,
+        "Stream": Mock(),
+        "current_stream": Mock(),
+        "stream": nullcontext(),
         "is_bf16_supported": precision == "bfloat16",
         "mem_get_info": (memory, memory),
         "get_device_name": name,
@@ -151,6 +205,8 @@ def pretend_cuda(precision, memory=16 << 30):
     with ExitStack() as stack:
         for function, answer in answers.items():
             stack.enter_context(patch.object(torch.cuda, function, lambda *_, answer=answer, **__: answer))
+        graphs = {"CUDAGraph": Graph, "graph": record, "is_current_stream_capturing": lambda: bool(Graph.recording)}
+        stack.enter_context(patch.multiple(torch.cuda, **graphs))
         stack.enter_context(patch.object(torch, "Generator", Generator))
         stack.enter_context(patch.object(torch.Tensor, "pin_memory", torch.Tensor.clone))
         stack.enter_context(patch.object(torch.accelerator, "current_accelerator", lambda *_, **__: None))

@@ -19,6 +19,7 @@ from amu.learner.models import hardware, onnx_conversion
 from amu.learner.models.hardware import Hardware
 from amu.learner.progress import Observer
 from amu.learner.training import muon
+from amu.learner.training.loop import Trainer
 from amu.memory import InputError
 
 PRETENDED = os.environ.get("PRETEND_CUDA")
@@ -63,6 +64,40 @@ def test_a_run_has_the_losses_that_it_has_on_a_cpu(data, tmp_path, changes, monk
     assert {(task.device, task.precision) for task in ours.tasks} == {("cuda", PRETENDED or ours.tasks[0].precision)}
     losses = [task.train_loss for task in ours.tasks]
     assert losses == pytest.approx([task.train_loss for task in expected.tasks], rel=0.15)
+
+
+@pytest.mark.skipif(PRETENDED == "float16", reason="float16 uses no graphs")
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"method": "amu", "update": "repair"},
+        {"method": "balanced", "sample_budget": 6},
+        {"method": "der++", "update": "stream", "optimizer": "sgd", "learning_rate": 0.01},
+        {"method": "er-ace", "optimizer": "adam"},
+    ],
+    ids=lambda changes: changes["method"],
+)
+def test_graphed_steps_train_as_ordinary_ones(data, tmp_path, changes, monkeypatch):
+    if PRETENDED:
+        monkeypatch.setattr(muon, "MOST_PADDED_VALUES", 0)
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    graphed = on_gpu(data, tmp_path / "graphed", epochs=3, batch_size=32, **changes)
+    assert len(replays) >= 6
+    monkeypatch.setattr(Trainer, "_is_graphed", lambda *_: False)
+    ordinary = on_gpu(data, tmp_path / "ordinary", epochs=3, batch_size=32, **changes)
+    for ours, expected in zip(graphed.tasks, ordinary.tasks, strict=True):
+        assert ours.losses == pytest.approx(expected.losses, rel=0.02)
+
+
+def test_a_subclass_is_not_graphed_unless_it_says_so(data, tmp_path):
+    (tmp_path / "own.py").write_text(
+        "from amu.learner.methods.replay import Replay\n"
+        "class Counting(Replay):\n    calls = 0\n"
+        "    def loss(self, step):\n        self.calls += 1\n        return 0 * super().loss(step) + self.calls"
+    )
+    results = on_gpu(data, tmp_path / "out", method=f"{tmp_path}/own.py:Counting", epochs=4, batch_size=100)
+    assert results.tasks[0].losses == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize("fine_tune", [False, True])
@@ -136,7 +171,9 @@ def test_muon_in_one_padded_stack_steps_as_on_a_cpu():
 
 @only_pretended
 @pytest.mark.parametrize("method", ["amu", "balanced"])
-def test_a_step_has_few_operators_and_never_waits(data, tmp_path, method):
+def test_a_step_has_few_operators_and_never_waits(data, tmp_path, method, monkeypatch):
+    monkeypatch.setattr(Trainer, "_is_graphed", lambda *_: False)
+
     class Steps(Observer):
         def learning(self, task):
             self.counts = []

@@ -91,6 +91,7 @@ def test_sgd_follows_its_schedule_with_momentum_and_decay(schedule, shares):
         0,
     )
     for share in shares:
+        optimizer.set_next_rate()
         optimizer.step(3 * network.class_weights.sum())
         velocity = 0.9 * velocity + 3 + 0.5 * weight
         weight -= 0.1 * share * velocity
