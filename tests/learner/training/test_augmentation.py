@@ -100,5 +100,7 @@ def test_sgd_follows_its_schedule_with_momentum_and_decay(schedule, shares):
 
 def test_a_run_learns_with_all_of_them(data, tmp_path):
     stronger = {"colour": 0.05, "cutout": 0.25, "cutmix": 0.5, "optimizer": "sgd", "schedule": "cosine"}
-    first, _ = quick_run(data, tmp_path, method="der++", tasks=2, first_epochs=8, epochs=1, **stronger).tasks
+    first, _ = quick_run(
+        data, tmp_path, method="der++", tasks=2, first_epochs=8, epochs=1, learning_rate=0.01, **stronger
+    ).tasks
     assert (len(first.losses), first.losses[-1] < first.losses[0]) == (8, True)
