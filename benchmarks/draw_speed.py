@@ -6,6 +6,7 @@
 STORE holds CIFAR-100. A call asks for 50 images of each of 1 or 50 classes, and ends with all of them in one array
 in the client. Each client is a process with one call in flight. AMU puts each charge on disk; Redis keeps nothing
 on disk; TorchRL draws from all classes alike. The tools take turns, and the figures are medians.
+"Remote" is AMU as from another node: the images come through the actor, though here over no network.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -32,10 +34,13 @@ SIDE, PER_CLASS = 32, 50
 Draw = Callable[[list[str]], Any]
 
 
-def amu_client(actor: Any, names: list[str]) -> Draw:
+def amu_client(actor: Any, names: list[str], reads_files: bool = True) -> Draw:
     from amu.cluster.remote_memory import RemoteMemory
 
-    task, _ = next(iter(Run(RemoteMemory(actor), Rules([names], sample_budget=10**12))))
+    memory = RemoteMemory(actor)
+    if not reads_files:
+        memory._store = None
+    task, _ = next(iter(Run(memory, Rules([names], sample_budget=10**12))))
     return lambda chosen: task.draw(dict.fromkeys(chosen, PER_CLASS)).images.pixels(SIDE)
 
 
@@ -125,7 +130,8 @@ def main() -> None:
 
         buffer = torchrl_server(images, f"{scratch}/memmap")
         servers = {
-            "AMU": (amu_client, start_memory(copy)),
+            "AMU": (amu_client, actor := start_memory(copy)),
+            "Remote": (partial(amu_client, reads_files=False), actor),
             "Redis": (redis_client, stack.enter_context(redis_server(images))),
             "TorchRL": (torchrl_client, buffer.client()),
         }
@@ -136,7 +142,7 @@ def main() -> None:
             for _, tool in itertools.product(range(options.rounds + 1), servers):
                 calls = [client.rate.remote(tool, classes, options.seconds) for client in clients[:count]]
                 rates[tool].append(sum(ray.get(calls)))
-            ours, *theirs = medians = [median(measured[1:]) for measured in rates.values()]  # the first warms up
+            ours, _, *theirs = medians = [median(measured[1:]) for measured in rates.values()]  # the first warms up
             ratios = (f"{ours / rate:10.2f}" for rate in theirs)
             print(f"{count:7} {classes * PER_CLASS:7}", *(f"{rate:9,.0f}" for rate in medians), *ratios, flush=True)
 

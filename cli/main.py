@@ -17,9 +17,10 @@ COMMANDS = {
     "runs:run": "Learn DATA's classes task by task. The same command again resumes.",
     "runs:sweep": "Compare every combination of some settings. The same command again resumes, or adds points.",
     "runs:report": "Write report.html for a run or a sweep, finished or not, or for a comparison of category learners.",
-    "project:teach": "Teach a project new classes, or more images of known ones. It needs none of the earlier folders.",
-    "project:predict": "Say what images show. The exit status is 2 if one could not be read.",
-    "project:project": "Inspect, correct and export a project.",
+    "teaching:teach": "Teach a project new classes, or more images of known ones. It needs no earlier folder.",
+    "predicting:predict": "Say what images show. The exit status is 2 if one could not be read.",
+    "serve:serve": "Answer predictions over HTTP, and review a project's labels in a browser.",
+    "project:project": "Inspect, correct, explain, pack and export a project.",
     "memory:memory": "Work with a long-term memory store.",
     "categories:categories": "Learn categories that occur together, such as red and car, from a few views at a time.",
 }

@@ -1,143 +1,18 @@
-"""`amu teach`, `amu predict` and the `amu project` commands."""
+"""The `amu project` commands."""
 
 import json as json_text
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated
 
 from cyclopts import App, Parameter
 
 from ..memory import InputError
-from ..memory.allocator import keep_freed_memory
 from .failure import warn
-from .options import Exclude
-
-if TYPE_CHECKING:
-    from ..learner import Recognizer
-    from .project_display import ProjectDisplay
-
-Device = Literal["auto", "cpu", "cuda"]
-Switch = Annotated[bool, Parameter(negative=())]
+from .opening import opened
+from .options import Device, Exclude
 
 project = App(name="project", default_parameter=Parameter(negative=()))
-
-
-def teach(
-    project: Path,
-    folder: str,
-    /,
-    *,
-    label: str | None = None,
-    exclude: Exclude = (),
-    backbone: str | None = None,
-    image_size: int | None = None,
-    framing: Literal["whole", "crop"] | None = None,
-    fine_tune: Switch = False,
-    epochs: int | None = None,
-    learning_rate: float | None = None,
-    threshold: float = 0.7,
-    augment: Literal["crop-flip", "crop", "none"] = "crop-flip",
-    seed: int = 0,
-    device: Device = "auto",
-    threads: int | None = None,
-) -> None:
-    """
-    Parameters
-    ----------
-    project
-        The project's folder, made if need be.
-    folder
-        A folder or zip of class folders, the folder of one class, or a CSV list with the columns image and label.
-    label
-        All of FOLDER, or the one image given in its place, is of this class.
-    backbone
-        A pretrained timm model or its folder, or a run's folder. Default: the project's own, and at first DINOv2-small.
-    image_size
-        Side in pixels that images are scaled to. Default: the project's own, and at first 224.
-    framing
-        `whole` squeezes all of an image into that square, and `crop` keeps its centre. Default: the project's own, and
-        at first whole.
-    fine_tune
-        Train the backbone too, check what it forgets, and repair that. The next five settings are for this.
-    epochs
-        Passes over the images. Default: 2.
-    learning_rate
-        The peak rate. Default: 0.00001.
-    threshold
-        An old class whose checked recall is below this is repaired.
-    augment
-        Random shifts and mirroring.
-    seed
-        Fixes every random choice.
-    device
-        `auto` takes CUDA if there is one.
-    threads
-        Default: one for each core.
-    """
-    settings: dict[str, Any] = {"backbone": backbone, "image_size": image_size, "fine_tune": fine_tune}
-    settings |= {
-        "epochs": epochs,
-        "learning_rate": learning_rate,
-        "threshold": threshold,
-        "augment": augment,
-        "seed": seed,
-        "framing": framing,
-        "exclude": exclude,
-    }
-    with _opened(project, device=device, threads=threads) as (recognizer, display):
-        display.changed(recognizer.teach(folder if label is None else {label: folder}, **settings), project)
-
-
-def predict(
-    project: Path,
-    /,
-    *paths: Path,
-    top: int = 3,
-    json: Switch = False,
-    csv: Switch = False,
-    float32: Annotated[bool, Parameter(name="--float32", negative=())] = False,
-    device: Device = "auto",
-    threads: int | None = None,
-) -> None:
-    """
-    Parameters
-    ----------
-    project
-        A folder made by `amu teach` or `amu run`.
-    paths
-        Images, or folders of them.
-    top
-        How many labels to give for each.
-    json
-        Print JSON.
-    csv
-        Print CSV.
-    float32
-        Give the answers of the ONNX export: compute in float32, on fully decoded photos. This is slower.
-    device
-        `auto` takes CUDA if there is one.
-    threads
-        Default: one for each core.
-    """
-    from .project_display import print_predictions
-
-    if json and csv:
-        raise InputError("give --json or --csv, not both")
-    with _opened(project, device=device, threads=threads, float32=float32) as (recognizer, _):
-        predictions, classes = recognizer.predict(paths, top), recognizer.classes()
-    if not predictions:
-        raise InputError("give some images, or a folder that has some")
-    if json:
-        print(json_text.dumps([asdict(prediction) for prediction in predictions], indent=1))
-    else:
-        print_predictions(predictions, csv, has_rivals=len(classes) > 1)
-    if failed := [prediction for prediction in predictions if prediction.error]:
-        for each in failed:
-            warn(f"skipped {each.path}: {each.error}")
-        sys.exit(2)
 
 
 @project.command
@@ -151,7 +26,7 @@ def status(project: Path, /, *, json: bool = False) -> None:
     json
         Print JSON.
     """
-    with _opened(project) as (recognizer, display):
+    with opened(project) as (recognizer, display):
         metrics, history = recognizer.status(), recognizer.history()
         if not json:
             return display.status(metrics, history)
@@ -172,10 +47,8 @@ def evaluate(
         As for `amu teach`. If it has a test split, that is used.
     json
         Print JSON.
-    device
-        `auto` takes CUDA if there is one.
     """
-    with _opened(project, device=device) as (recognizer, display):
+    with opened(project, device=device) as (recognizer, display):
         metrics = recognizer.evaluate(folder, exclude=exclude)
         if not json:
             return display.evaluated(metrics)
@@ -193,9 +66,116 @@ def export(project: Path, file: Path, /) -> None:
     file
         Such as model.onnx.
     """
-    with _opened(project) as (recognizer, _):
+    with opened(project) as (recognizer, _):
         recognizer.export(file)
     print(f"Wrote {file}.")
+
+
+@project.command
+def pack(project: Path, out: Path, /) -> None:
+    """Copy a project without its photos. The copy predicts, serves and can still be taught.
+
+    Parameters
+    ----------
+    project
+        A folder made by `amu teach`.
+    out
+        A new folder.
+    """
+    with opened(project) as (recognizer, _):
+        recognizer.pack(out)
+    print(f"Wrote {out}. It has the photos' features and labels, but neither the photos nor their names.")
+
+
+@project.command
+def explain(
+    project: Path, /, *paths: Path, out: Path = Path("why.html"), json: bool = False, device: Device = "auto"
+) -> None:
+    """Show what decided each prediction: a heat map, and the nearest taught images.
+
+    Parameters
+    ----------
+    project
+        A folder made by `amu teach` or `amu run`.
+    paths
+        Images, or folders of them.
+    out
+        The page to write.
+    json
+        Print JSON, and write no page.
+    """
+    from ..evaluation.pages import may_hold_explanations, render_page
+
+    if not (json or may_hold_explanations(out)):
+        raise InputError(f"can't write the page {out}: give --out a new file's name, in a folder that exists")
+    with opened(project, device=device) as (recognizer, _):
+        explanations = [each.as_json(pictures=not json) for each in recognizer.explain(paths)]
+    if not explanations:
+        raise InputError("give some images, or a folder that has some")
+    if json:
+        print(json_text.dumps(explanations, indent=1))
+    else:
+        out.write_text(render_page("explanations.html.jinja", explanations=explanations), "utf-8", "backslashreplace")
+        print(f"Wrote {out}.")
+    if failed := [each for each in explanations if each["error"]]:
+        for each in failed:
+            warn(f"skipped {each['path']}: {each['error']}")
+        sys.exit(2)
+
+
+@project.command
+def threshold(
+    project: Path,
+    /,
+    *,
+    good: str | None = None,
+    miss: str | None = None,
+    precision: str | None = None,
+    off: bool = False,
+) -> None:
+    """Set the operating point: how many mistakes are tolerable. Images that would risk more get the answer "unsure".
+
+    Parameters
+    ----------
+    project
+        A folder made by `amu teach`.
+    good
+        The class of good parts. All others count as defects.
+    miss
+        The share of defects that may pass as good, such as 5% or 0.05.
+    precision
+        In place of those two, the share of answers that must be right, such as 95%.
+    off
+        Answer every image again.
+    """
+    if off == bool(good or miss or precision):
+        raise InputError("give --good CLASS with --miss SHARE, or --precision SHARE, or --off")
+    with opened(project) as (recognizer, display):
+        metrics = recognizer.set_operating_point(good=good, miss=_share(miss), precision=_share(precision))
+        display.operating_point(metrics, recognizer.history()[-1])
+
+
+@project.command
+def relabel(
+    project: Path,
+    /,
+    *,
+    images: Annotated[tuple[str, ...], Parameter(name="--image", consume_multiple=True)],
+    label: str,
+) -> None:
+    """Correct the label of taught images, or confirm the one that they have. It is then not questioned again.
+
+    Parameters
+    ----------
+    project
+        A folder made by `amu teach`.
+    images
+        Image files or, where no such file exists, the names or ids that the report shows.
+    label
+        Their class.
+    """
+    with opened(project) as (recognizer, display):
+        display.changed(recognizer.relabel(dict.fromkeys(images, label)), project)
 
 
 @project.command
@@ -211,20 +191,20 @@ def rename(project: Path, old: str, new: str, /) -> None:
     new
         Its new name, or the class to merge it into.
     """
-    with _opened(project) as (recognizer, display):
+    with opened(project) as (recognizer, display):
         display.changed(recognizer.rename(old, new), project)
 
 
 @project.command
 def undo(project: Path, /) -> None:
-    """Take back the last teach or rename.
+    """Take back the last change, unless that was a forget.
 
     Parameters
     ----------
     project
         A folder made by `amu teach`.
     """
-    with _opened(project) as (recognizer, display):
+    with opened(project) as (recognizer, display):
         display.changed(recognizer.undo(), project)
 
 
@@ -237,7 +217,7 @@ def redo(project: Path, /) -> None:
     project
         A folder made by `amu teach`.
     """
-    with _opened(project) as (recognizer, display):
+    with opened(project) as (recognizer, display):
         display.changed(recognizer.redo(), project)
 
 
@@ -260,15 +240,16 @@ def forget(
     images
         Image files or, where no such file exists, the names or ids that the report shows.
     """
-    with _opened(project) as (recognizer, display):
+    with opened(project) as (recognizer, display):
         display.changed(recognizer.forget(classes, images), project)
 
 
-@contextmanager
-def _opened(project: Path, **options: Any) -> Iterator[tuple["Recognizer", "ProjectDisplay"]]:
-    from ..learner import Recognizer
-    from .project_display import ProjectDisplay
-
-    keep_freed_memory()
-    with ProjectDisplay() as display:
-        yield Recognizer(project, observer=display, **options), display
+def _share(typed: str | None) -> float | None:
+    """Such as 0.05, 0,05 or 5%."""
+    if typed is None:
+        return None
+    number = typed.strip().replace(",", ".")
+    try:
+        return float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
+    except ValueError:
+        raise InputError(f"{typed!r} is not a share: give one such as 5% or 0.05") from None

@@ -13,6 +13,7 @@ from .terminal import Terminal
 
 MOST_LISTED = 30
 MOST_RIVALS = 3
+UNSURE = "unsure"
 
 
 class ProjectDisplay(Terminal):
@@ -35,6 +36,7 @@ class ProjectDisplay(Terminal):
             self._say(f"Another {len(worse) - MOST_LISTED:,} classes got worse.")
         if not worse and any(entry.scored and not entry.new for entry in metrics.classes.values()):
             self._say("No class got worse.")
+        self._answers(metrics)
         if metrics.suspects:
             self._say(f"Images that are probably mislabelled: {metrics.suspects:,}. The report shows them.")
         self._undone(metrics)
@@ -49,13 +51,29 @@ class ProjectDisplay(Terminal):
             self._say(f"Last change: the {last.change} of {last.date}.")
         self._estimate(metrics)
         self._classes(metrics.worst_first())
+        if history and history[-1].operating_point:
+            self.operating_point(metrics, history[-1])
         self._undone(metrics)
+
+    def operating_point(self, metrics: Metrics, version: Version) -> None:
+        if version.operating_point and metrics.answers:
+            self._say(f"Operating point: {version.operating_point.in_words()}.")
+            self._say(f"In cross-validation: {metrics.answers.in_words()}")
+        else:
+            self._say("There is no operating point, so every image gets an answer.")
 
     def evaluated(self, metrics: Metrics) -> None:
         score = f"{metrics.recognised:,} of {metrics.scored:,} images are recognised: {_accuracy(metrics)}"
         self._say(f"Classes: {len(metrics.classes):,}. {score}." if metrics.scored else "No image can be scored.")
         self._classes(metrics.worst_first())
+        if metrics.scored:
+            self._say(f"Macro-F1: {metrics.macro_f1:.1f}%.")
+        self._answers(metrics)
         self._say(*metrics.notes)
+
+    def _answers(self, metrics: Metrics) -> None:
+        if metrics.answers:
+            self._say(f"At the operating point: {metrics.answers.in_words()}")
 
     def _estimate(self, metrics: Metrics) -> None:
         expected = f" Expected accuracy on new images: {_accuracy(metrics)}." if metrics.scored else ""
@@ -78,7 +96,7 @@ class ProjectDisplay(Terminal):
 
     def _undone(self, metrics: Metrics) -> None:
         if metrics.undone:
-            self._say(f"Undone images that are kept for 'redo', until the next teach or rename: {metrics.undone:,}.")
+            self._say(f"Undone images that are kept for 'redo', until the next change: {metrics.undone:,}.")
 
 
 def _accuracy(metrics: Metrics) -> str:
@@ -98,15 +116,21 @@ def print_predictions(predictions: list[Prediction], csv: bool, has_rivals: bool
         return print(as_csv([_record(prediction) for prediction in predictions]).decode(), end="")
     read = [prediction for prediction in predictions if not prediction.error]
     paths, labels = (
-        max(map(len, column), default=0) for column in ([p.path for p in read], [p.label or "" for p in read])
+        max(map(len, column), default=0) for column in ([p.path for p in read], [p.label or UNSURE for p in read])
     )
     for each in read:
         others = ", ".join(f"{label} {share:.0%}" for label, share in _runners_up(each) if share >= 0.005)
         remarks = ["unlike anything taught"] if each.unfamiliar else []
+        if each.unsure:
+            remarks.append(f"likeliest {each.likeliest}")
         if others:
             remarks.append(f"then {others}")
         confidence = f"{each.confidence:4.0%}" if has_rivals else "(the only class)"
-        print(printable(f"{each.path:{paths}}  {each.label:{labels}}  {confidence}  {'; '.join(remarks)}").rstrip())
+        print(
+            printable(
+                f"{each.path:{paths}}  {each.label or UNSURE:{labels}}  {confidence}  {'; '.join(remarks)}"
+            ).rstrip()
+        )
 
 
 def _runners_up(prediction: Prediction) -> Iterable[tuple[str, float]]:
@@ -117,4 +141,4 @@ def _record(prediction: Prediction) -> dict[str, Any]:
     record = {key: getattr(prediction, key) for key in ("path", "label", "confidence", "unfamiliar")}
     for rank, (label, share) in enumerate(_runners_up(prediction), 2):
         record |= {f"label_{rank}": label, f"confidence_{rank}": share}
-    return record | {"error": prediction.error}
+    return record | {"error": prediction.error, "unsure": prediction.unsure}

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -88,8 +89,8 @@ class HostActor:
 
 
 def shards_of(number: int, hosts: int) -> list[int]:
-    """Every shard has a host. With more hosts than shards, some have several."""
-    return [turn % SHARDS for turn in range(number, max(SHARDS, hosts), hosts)]
+    """Each host has an equal stretch of the shards. One that lies in two stretches evens out their hosts' traffic."""
+    return list(range(number * SHARDS // hosts, ceil((number + 1) * SHARDS / hosts)))
 
 
 def other_nodes(count: int) -> list[str]:

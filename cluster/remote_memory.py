@@ -2,7 +2,8 @@
 
 import random
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -41,14 +42,13 @@ class RemoteMemory(Reader, Remote):
     def _fetch(self, permit: Permit) -> Samples:
         if self._store:
             return self._store.fetch(permit.split, permit.ids)
-        by_host: dict[Any, dict[str, Ids]] = defaultdict(dict)
-        chosen = {shard: random.SystemRandom().choice(hosts) for shard, hosts in self._current_hosts().items()}
-        for name, wanted in permit.ids.items():
-            by_host[chosen.get(Store.shard_number(name))][name] = wanted
+        by_host = spread(permit.ids, self._current_hosts())
         if by_host.keys() <= {None}:
             return self.fetch(permit.split, permit.ids)
 
         calls = {host: Call(host.fetch.remote(permit.split, ids)) for host, ids in by_host.items() if host}
+        # A large answer crosses the network only once it is asked for, so ask for all at once.
+        ray.wait([call.reference for call in calls.values()], num_returns=len(calls))
         parts: dict[str, Samples] = {}
         for host, ids in by_host.items():
             samples = self._answer(calls[host], host) if host else None
@@ -69,3 +69,16 @@ class RemoteMemory(Reader, Remote):
         if time.monotonic() > self._hosts_until:
             self._hosts, self._hosts_until = self.hosts_by_shard(), time.monotonic() + HOSTS_SECONDS
         return self._hosts
+
+
+def spread(ids: Mapping[str, Ids], hosts_by_shard: Mapping[int, list[Any]]) -> dict[Any, dict[str, Ids]]:
+    """The classes to ask each host for, as evenly as their shards allow. Those that no host has are under None."""
+    holders = {name: hosts_by_shard.get(Store.shard_number(name)) or [None] for name in ids}
+    by_host: dict[Any, dict[str, Ids]] = defaultdict(dict)
+    images = Counter[Any]()
+    for name in sorted(ids, key=lambda name: len(holders[name])):
+        # Ties fall at random, so that clients with small requests don't all ask the same host.
+        host = min(random.SystemRandom().sample(holders[name], len(holders[name])), key=images.__getitem__)
+        by_host[host][name] = ids[name]
+        images[host] += len(ids[name])
+    return by_host

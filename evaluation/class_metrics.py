@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from math import sqrt
+from statistics import fmean
 from typing import Self
 
 import numpy as np
@@ -40,12 +41,48 @@ class ClassMetrics(BaseModel):
         return self.recognised / named if named and self.scored else None
 
 
+class Answers(BaseModel):
+    """What an operating point does with some labelled images: how many get no answer, and how many a wrong one.
+
+    With a good class, `passed` of its `good` images are answered as good, and so are `missed` of the others.
+    """
+
+    images: int
+    unsure: int
+    wrong: int
+    good: int | None = None
+    passed: int = 0
+    missed: int = 0
+
+    @classmethod
+    def of(cls, labels: Labels, predicted: Labels, unsure: NDArray[np.bool_], good: int | None) -> Self:
+        """`good` is that class's label, if there is one."""
+        answers = cls(images=len(labels), unsure=int(unsure.sum()), wrong=int((~unsure & (predicted != labels)).sum()))
+        if good is not None:
+            passes, is_good = ~unsure & (predicted == good), labels == good
+            answers.good = int(is_good.sum())
+            answers.passed, answers.missed = int((passes & is_good).sum()), int((passes & ~is_good).sum())
+        return answers
+
+    def in_words(self) -> str:
+        def some(part: int, whole: int) -> str:
+            return f"{part:,} of {whole:,} ({part / max(whole, 1):.1%})"
+
+        unsure = f"Unsure: {some(self.unsure, self.images)}."
+        if self.good is None:
+            answered = self.images - self.unsure
+            return f"{unsure} Answers that are right: {some(answered - self.wrong, answered)}."
+        missed, passed = some(self.missed, self.images - self.good), some(self.passed, self.good)
+        return f"{unsure} Defects that pass as good: {missed}. Good images that pass: {passed}."
+
+
 class Metrics(BaseModel):
     """`interval` has 95% confidence limits of the accuracy, in percent. `groups` is how many independent groups the
     scored images form, and `held_out` how many of them the classifier doesn't learn from.
 
     `spoiled` counts the held-out images that can't be scored, as the backbone was fine-tuned on their like.
     `suspects` counts the images that are probably mislabelled, and `undone` those that are kept only for a redo.
+    `answers` is there if the model has an operating point.
     """
 
     classes: dict[str, ClassMetrics] = {}
@@ -55,6 +92,7 @@ class Metrics(BaseModel):
     spoiled: int = 0
     suspects: int = 0
     undone: int = 0
+    answers: Answers | None = None
     notes: list[str] = []
 
     @property
@@ -69,6 +107,14 @@ class Metrics(BaseModel):
     @property
     def accuracy(self) -> float | None:
         return 100 * self.recognised / self.scored if self.scored else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def macro_f1(self) -> float | None:
+        """In percent, over the classes that have scored images. Unlike the accuracy, it counts rare classes fully."""
+        scored = [entry for entry in self.classes.values() if entry.scored]
+        each = [2 * entry.recognised / (entry.scored + entry.recognised + entry.mistaken) for entry in scored]
+        return 100 * fmean(each) if each else None
 
     def worst_first(self) -> list[tuple[str, ClassMetrics]]:
         return sorted(self.classes.items(), key=lambda pair: pair[1].recall if pair[1].recall is not None else 2)

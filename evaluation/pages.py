@@ -20,6 +20,16 @@ def render_page(template: str, **values: Any) -> str:
     return templates.get_template(template).render(**values)
 
 
+def may_hold_explanations(file: Path) -> bool:
+    """Whether a page of explanations can be written there without losing anything: it is new, or such a page."""
+    if not file.exists():
+        return file.parent.is_dir()
+    if not file.is_file():
+        return False
+    with file.open("rb") as page:
+        return b"<title>AMU: why</title>" in page.read(1000)
+
+
 def as_csv(records: list[dict[str, Any]]) -> bytes:
     text = io.StringIO()
     fullest_first = sorted(records, key=len, reverse=True)

@@ -57,6 +57,15 @@ def named_like(folder: Path, pattern: str) -> list[Path]:
     return sorted(path for path in folder.glob("*") if own.fullmatch(path.name) and path.is_file())
 
 
+def file_stamp(file: Path) -> tuple[int, ...]:
+    """Differs whenever the file is replaced or written to. Empty if there is none."""
+    try:
+        status = file.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_mtime_ns, status.st_size
+
+
 def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")

@@ -79,36 +79,39 @@ def _stored(store: Store) -> Doomed:
     return {(name, split): index.ids(split) for name, index in store.classes().items() for split in SPLITS}
 
 
-def find_images(store: Store, images: Collection[Path | str]) -> list[int]:
-    """The digests of images that are given as files, by their ids, or by the names that they had in their sources.
+def find_images(
+    store: Store, images: Collection[Path | str], outcome: str = "forgotten", known: Collection[int] = ()
+) -> list[int]:
+    """The digest of each image that is given as a file, by its id, or by the name that it had in its source.
 
-    A path that exists means that file, and never a stored image that happens to have had the same name.
+    A path that exists means that file, and never a stored image that happens to have had the same name. `known` has
+    more digests to accept. An error says that nothing was `outcome`.
     """
     files = {as_text(os.fspath(image)): os.fspath(image) for image in images if os.path.isfile(image)}  # noqa: PTH113
     named: dict[str, set[int]] = {as_text(os.fspath(image)): set() for image in images}
-    present = set()
+    present = set(known)
+    for digest in known:
+        named.get(str(digest), set()).add(digest)
     for (name, split), ids in _stored(store).items():
         origins = store.shard(name).origins(name, split)
         for image_id, digest in zip(ids.tolist(), originals(ids).tolist(), strict=True):
             present.add(digest)
             for known_as in origins.get(image_id, ""), str(image_id):
                 named.get(known_as, set()).add(digest)
-    by_content: set[int] = set()
     for name, file in files.items():
         # The store's tones may have changed since the image came.
         records = (Item("", None, file).read(store.tones()._replace(least_bits=bits)) for bits in SENSOR_BITS)
         if not (found := next((r.digest for r in records if isinstance(r, Record) and r.digest in present), None)):
-            problem = f"the file {name!r} is not in {store.path}, so nothing was forgotten"
+            problem = f"the file {name!r} is not in {store.path}, so nothing was {outcome}"
             if namesakes := " or ".join(map(str, sorted(named[name]))):
-                problem += f". Another image had that name: to forget it, give --image {namesakes}"
+                problem += f". Another image had that name: if you mean that one, give --image {namesakes}"
             raise InputError(problem)
-        by_content.add(found)
-        del named[name]
+        named[name] = {found}
     if unknown := [name for name, digests in named.items() if not digests]:
-        raise InputError(f"{store.path} has no image {name_some(unknown)}, so nothing was forgotten")
+        raise InputError(f"{store.path} has no image {name_some(unknown)}, so nothing was {outcome}")
     if ambiguous := [name for name, digests in named.items() if len(digests) > 1]:
         raise InputError(f"different images were ingested as {name_some(ambiguous)}: give the file itself, or its id")
-    return [*by_content, *(digest for digests in named.values() for digest in digests)]
+    return [min(named[as_text(os.fspath(image))]) for image in images]
 
 
 def _rewrite(shard: Shard, folder: Path, doomed: Doomed) -> None:

@@ -1,8 +1,10 @@
 """Images that stay compressed until they are needed, for tasks whose pixels would not fit in memory."""
 
+import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from math import ceil, prod
 from typing import Any, Self
 
@@ -13,6 +15,8 @@ from PIL import Image
 from .decoding import Framing, Pixels
 from .records import decode
 from .samples import Samples, explaining_damage
+
+MOST_IN_MEMORY = 16 << 20  # of one class. A mapped file stays open, so small ones are not worth it
 
 
 @dataclass(frozen=True)
@@ -26,8 +30,9 @@ class PackedPixels:
 
     @classmethod
     def of(cls, samples: Samples, side: int, framing: Framing, threads: int) -> Self:
-        records = np.fromiter((bytes(samples.record(at)) for at in range(len(samples))), object, len(samples))
-        return cls(records, side, framing, threads)
+        packed = _on_disk(samples.packed) if len(samples.packed) > MOST_IN_MEMORY else samples.packed.copy()
+        records = (packed[start:end] for start, end in pairwise(samples.bounds))
+        return cls(np.fromiter(records, object, len(samples)), side, framing, threads)
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
@@ -44,19 +49,29 @@ class PackedPixels:
         return replace(self, records=self.records[positions])
 
     def __array__(self, *_: Any, **__: Any) -> Pixels:
-        return Samples.of(np.arange(len(self)), self.records.tolist()).pixels(self.side, self.threads, self.framing)
+        return Samples.of(np.arange(len(self)), [each.data for each in self.records]).pixels(
+            self.side, self.threads, self.framing
+        )
 
     def crops(self, boxes: NDArray[np.floating]) -> Pixels:
         """A part of each stored image, as a square. A box is left, top, right and bottom, from 0 to 1."""
 
-        def crop(record: bytes, box: list[float]) -> Pixels:
+        def crop(record: NDArray[np.uint8], box: list[float]) -> Pixels:
             left, top, right, bottom = box
-            image = decode(record, ceil(self.side / min(right - left, bottom - top)))
+            image = decode(record.data, ceil(self.side / min(right - left, bottom - top)))
             inside = left * image.width, top * image.height, right * image.width, bottom * image.height
             return np.asarray(image.resize((self.side, self.side), Image.Resampling.BILINEAR, inside))
 
         with explaining_damage(), ThreadPoolExecutor(self.threads) as pool:
             return np.stack(list(pool.map(crop, self.records, boxes.tolist())))
+
+
+def _on_disk(packed: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Mapped from a file without a name, which the system keeps in memory only as far as there is room."""
+    with tempfile.TemporaryFile() as file:
+        file.write(packed.data)
+        file.flush()
+        return np.asarray(np.memmap(file, np.uint8, "r"))
 
 
 AnyPixels = Pixels | PackedPixels

@@ -1,11 +1,14 @@
+import shutil
 import signal
 import sys
 
 import pytest
+from colours import picture
 from helpers import quick_run, write_data
 from hypothesis import settings
 
 from amu.cli.main import main
+from amu.learner import Recognizer
 from amu.memory import ingest, open_source
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
@@ -67,3 +70,30 @@ def backbone(tmp_path_factory):
     folder, model = tmp_path_factory.mktemp("Backbone"), timm.create_model("test_vit", depth=1)
     timm.models._hub.save_for_hf(model, folder, model_args={"depth": 1}, safe_serialization=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def taught(backbone, tmp_path_factory):
+    path = tmp_path_factory.mktemp("taught") / "project"
+    images = {colour: [picture(colour, seed) for seed in range(15)] for colour in ("red", "green")}
+    Recognizer(path).teach(images, backbone=str(backbone), image_size=32)
+    return path
+
+
+@pytest.fixture
+def project(taught, tmp_path):
+    """A copy, so every test also shows that a project can be moved."""
+    return shutil.copytree(taught, tmp_path / "project")
+
+
+@pytest.fixture
+def training_wins(monkeypatch):
+    """--fine-tune then keeps the trained backbone, whatever it scores."""
+    from amu.learner.project.improving import Improver
+
+    def keep(improver, change, candidate):
+        improver.best = candidate
+        improver.notes.append(candidate.remark)
+
+    monkeypatch.setattr("amu.learner.models.pretrained.Pretrained.can_add_patches", False)
+    monkeypatch.setattr(Improver, "_consider", keep)

@@ -19,7 +19,7 @@ from ...memory.records import Ids
 
 REMEDY = "restore the model's folder from a copy"
 # Arrays that are not weights.
-GRAPH, TRAINED_ON = "amu.graph", "amu.trained_on"
+GRAPH, TRAINED_ON, PATCH_WHITENING = "amu.graph", "amu.trained_on", "amu.patch_whitening"
 # Networks that start from random weights take (bytes - mean) / spread. These are constants, so that no statistic of
 # later classes reaches earlier tasks. Batch normalisation absorbs the rest.
 PIXEL_MEAN, PIXEL_SPREAD = 120, 64
@@ -29,7 +29,8 @@ class BackboneDescription(BaseModel):
     """What it takes to make a backbone again without its source.
 
     `kind` says whose `architecture` it is. A user's own is kept as an ONNX graph. `normalised` features have one
-    length, and with `flip_average` they are averaged with those of the mirror image.
+    length, and with `flip_average` they are averaged with those of the mirror image. With `patch_layer`, they are
+    followed by those of the most unusual patches in that layer.
     """
 
     source: str
@@ -41,6 +42,7 @@ class BackboneDescription(BaseModel):
     kind: Literal["timm", "built-in", "onnx"] = "timm"
     normalised: bool = True
     flip_average: bool = False
+    patch_layer: int | None = None
 
 
 def backbone_bytes(description: BackboneDescription, arrays: Mapping[str, NDArray[Any]]) -> bytes:

@@ -36,6 +36,8 @@ class OnnxExtractor:
             raise damaged(graph, "delete the .onnx files in its folder, and AMU makes them again") from error
 
     def __call__(self, pixels: Pixels) -> Floats:
+        if len(pixels) == 1:
+            return self._features(pixels[0])[None].astype(np.float32)
         with ThreadPoolExecutor(self._threads) as workers:
             return np.array([*workers.map(self._features, pixels)], np.float32)
 

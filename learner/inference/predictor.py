@@ -7,6 +7,7 @@ from math import ceil
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from PIL import Image, ImageStat
 
 from ...evaluation.metrics import Floats
 from ...memory.decoding import Pixels
@@ -17,6 +18,7 @@ from ..progress import Observer
 from .saved_model import SavedModel
 
 LEAST_PORTION = 64
+BLANK_SPREAD = 3.0  # of 255
 
 
 class Extractor(Protocol):
@@ -39,7 +41,10 @@ def portions(extractor: Extractor, images: int) -> list[slice]:
 
 @dataclass(frozen=True)
 class Prediction:
-    """`top` has the likeliest labels and their confidences. An image that can't be read has only an `error`."""
+    """`top` has the likeliest labels and their confidences. An image that can't be read has only an `error`.
+
+    Where the model's operating point leaves it `unsure`, there is no `label`. `model` is the model's version.
+    """
 
     path: str
     label: str | None = None
@@ -47,6 +52,13 @@ class Prediction:
     unfamiliar: bool | None = None
     top: dict[str, float] = field(default_factory=dict)
     error: str | None = None
+    unsure: bool | None = None
+    model: str | None = None
+
+    @property
+    def likeliest(self) -> str:
+        """Even if it is unsure."""
+        return next(iter(self.top))
 
 
 class Seen(NamedTuple):
@@ -55,6 +67,11 @@ class Seen(NamedTuple):
     prediction: Prediction
     features: Floats | None = None
     digest: int | None = None
+
+
+def is_blank(square: Pixels) -> bool:
+    """Whether it shows nothing but one colour and a little noise, as from a covered or dead camera."""
+    return max(ImageStat.Stat(Image.fromarray(square)).stddev) < BLANK_SPREAD
 
 
 @dataclass(frozen=True)
@@ -80,15 +97,25 @@ class Predictor:
                 readable = [view.pixels for view in views if not isinstance(view, str)]
                 features: Iterator[Floats] = iter(self.extractor(np.array(readable)) if readable else [])
                 for item, view in zip(part, views, strict=True):
-                    if isinstance(view, str):
-                        yield Seen(Prediction(item.path, error=view))
-                    else:
-                        row = next(features)
-                        yield Seen(self._judge(item.path, row, top), row, view.digest)
+                    yield self._seen(item, view, features, top)
                 self.observer.advance(len(part))
 
-    def _judge(self, path: str, features: Floats, top: int) -> Prediction:
+    def look_at_one(self, item: Item, top: int) -> Seen:
+        """The same for a single item, in the caller's thread."""
+        view = item.view(self.model.description.preparation, self.exact)
+        return self._seen(item, view, iter([] if isinstance(view, str) else self.extractor(view.pixels[None])), top)
+
+    def _seen(self, item: Item, view: View | str, coming: Iterator[Floats], top: int) -> Seen:
+        """A readable image's features are the next of `coming`."""
+        if isinstance(view, str):
+            return Seen(Prediction(item.path, error=view, model=self.model.version))
+        features, description = next(coming), self.model.description
         shares, unfamiliar = self.model.classifier.judge(features)
-        classes, ranked = self.model.description.classes, np.argsort(-shares, kind="stable")[:top]
-        best = {classes[label]: float(shares[label]) for label in ranked}
-        return Prediction(path, classes[ranked[0]], float(shares[ranked[0]]), unfamiliar, best)
+        best = self.model.likeliest(shares, top)
+        label, confidence = next(iter(best.items()))
+        unfamiliar = unfamiliar or is_blank(view.pixels)
+        unsure = bool(description.thresholds and description.thresholds.is_unsure(label, confidence, unfamiliar))
+        prediction = Prediction(
+            item.path, None if unsure else label, confidence, unfamiliar, best, unsure=unsure, model=self.model.version
+        )
+        return Seen(prediction, features, view.digest)

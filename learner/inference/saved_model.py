@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from safetensors import SafetensorError
 
+from ...evaluation.metrics import Floats
 from ...memory.decoding import UNRECORDED_TONES, Preparation
 from ...memory.files import damaged, named_like, require_format, safetensors_metadata, write_atomically
 from .backbone_file import REMEDY
@@ -28,6 +30,19 @@ MODEL_FILE, BACKBONES = "model.safetensors", "backbones"
 FLOAT32_SUFFIX, INT8_SUFFIX = ".onnx", ".int8.onnx"
 HASH, BACKBONE_SUFFIXES = "[0-9a-f]{16}", r"\.(?:safetensors|onnx|int8\.onnx)"
 LEARNED_IDS = "learned_ids"  # a run's model has those of its training images
+
+
+class Thresholds(BaseModel):
+    """An image gets an answer only if it is familiar and its confidence is above `confidence`.
+
+    With `only_for`, that is asked only of images whose likeliest class is that one.
+    """
+
+    confidence: float
+    only_for: str | None = None
+
+    def is_unsure(self, label: str, confidence: float, unfamiliar: bool) -> bool:
+        return self.only_for in (None, label) and (unfamiliar or confidence <= self.confidence)
 
 
 class ModelDescription(BaseModel):
@@ -42,6 +57,7 @@ class ModelDescription(BaseModel):
     checkpoint: str | None = None
     calibrated: bool = True
     int8: bool = False
+    thresholds: Thresholds | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +69,17 @@ class SavedModel:
     @property
     def backbone(self) -> Path:
         return backbone_file(self.folder, self.description.backbone)
+
+    @cached_property
+    def version(self) -> str:
+        """A hash of all that its answers depend on."""
+        arrays = safetensors.numpy.save(vars(self.classifier))
+        return content_hash(self.description.model_dump_json().encode() + arrays)
+
+    def likeliest(self, shares: Floats, count: int) -> dict[str, float]:
+        """The labels with the largest of one image's probabilities, and those."""
+        ranked = np.argsort(-shares, kind="stable")[:count]
+        return {self.description.classes[label]: float(shares[label]) for label in ranked}
 
     def backbone_files(self) -> list[Path]:
         """That file, and those that were made from it."""

@@ -58,7 +58,7 @@ class PretrainedExtractor(FeatureExtractor):
         side = backbone.description.image_size
         self.batch_size = max(1, PIXELS_PER_PADDED_BATCH[hardware.device.type] // side**2)
         backbone.module.to(hardware.dtype, memory_format=torch.channels_last)
-        if hardware.is_bfloat16_cpu and backbone.description.kind == "timm":
+        if hardware.is_bfloat16_cpu and backbone.description.kind == "timm" and not backbone.patches:
             from .cpu.fast_transformer import speed_up  # loads timm
 
             speed_up(backbone.module)

@@ -1,8 +1,9 @@
 """A trained backbone, from timm's hub or from a run, which can be saved whole and loaded without its source."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
+from math import ceil
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from ...memory import InputError
 from ...memory.records import Ids
 from ..catalogue import BACKBONES
 from ..inference.backbone_file import (
+    PATCH_WHITENING,
     PIXEL_MEAN,
     PIXEL_SPREAD,
     TRAINED_ON,
@@ -24,6 +26,7 @@ from ..inference.backbone_file import (
 )
 from . import backbones
 from .other_backbones import pretrained, size_arguments
+from .unusual_patches import DEPTH, UnusualPatches
 
 FEATURE_LENGTH = 16.0  # against class weights of unit length, this gives logits that cross-entropy can work with
 
@@ -34,13 +37,16 @@ class Pretrained(nn.Module):
     scale: Tensor
     shift: Tensor
 
-    def __init__(self, module: Any, description: BackboneDescription) -> None:
+    def __init__(self, module: Any, description: BackboneDescription, patches: UnusualPatches | None = None) -> None:
         super().__init__()
-        self.module, self.description = module, description
+        self.module, self.description, self.patches = module, description, patches
         mean, std = (255 * torch.tensor(values)[:, None, None] for values in (description.mean, description.std))
         self.register_buffer("scale", PIXEL_SPREAD / std, persistent=False)
         self.register_buffer("shift", (PIXEL_MEAN - mean) / std, persistent=False)
-        self.width = getattr(module, "head_hidden_size", None) or getattr(module, "num_features", None) or module.width
+        self.own_width = (
+            getattr(module, "head_hidden_size", None) or getattr(module, "num_features", None) or module.width
+        )
+        self.width = self.own_width + (patches.width if patches else 0)
 
     @classmethod
     def named(cls, name: str, image_size: int) -> Self:
@@ -63,7 +69,21 @@ class Pretrained(nn.Module):
             if description.kind == "onnx":
                 raise InputError(f"the backbone {description.source} is kept only as ONNX, which can't be trained")
             weights = {name: arrays.get_tensor(name) for name in arrays.keys() if name != TRAINED_ON}  # noqa: SIM118
-            return cls(_with_weights(description, weights), description)
+            patches = None if description.patch_layer is None else UnusualPatches(weights.pop(PATCH_WHITENING))
+            return cls(_with_weights(description, weights), description, patches)
+
+    @property
+    def can_add_patches(self) -> bool:
+        description = self.description
+        has_layers = hasattr(self.module, "forward_intermediates") and hasattr(self.module, "feature_info")
+        return has_layers and description.normalised and not (self.patches or description.flip_average)
+
+    def with_patches(self, batches: Iterable[Tensor]) -> "Pretrained":
+        """The same, with features of each image's most unusual patches. These batches of input show what is usual."""
+        layer = ceil(DEPTH * len(self.module.feature_info)) - 1
+        with torch.no_grad():
+            patches = UnusualPatches.fitted(self._with_maps(self._normalised(each), layer)[1] for each in batches)
+        return Pretrained(self.module, self.description.model_copy(update={"patch_layer": layer}), patches)
 
     def weights(self) -> dict[str, NDArray[Any]]:
         return {name: tensor.cpu().contiguous().numpy() for name, tensor in self.module.state_dict().items()}
@@ -73,6 +93,8 @@ class Pretrained(nn.Module):
         arrays = self.weights()
         if trained_on is not None and len(trained_on):
             arrays[TRAINED_ON] = trained_on
+        if self.patches:
+            arrays[PATCH_WHITENING] = self.patches.whitening.cpu().numpy()
         return backbone_bytes(self.description, arrays)
 
     def train(self, mode: bool = True) -> Self:
@@ -80,14 +102,29 @@ class Pretrained(nn.Module):
         return super().train(False)
 
     def forward(self, images: Tensor) -> Tensor:
-        images = (images * self.scale + self.shift).to(next(self.module.parameters()).dtype)
+        images = self._normalised(images)
         if self.description.flip_average:
             return (self._features(images) + self._features(images.flip(3))) / 2
         return self._features(images)
 
+    def _normalised(self, images: Tensor) -> Tensor:
+        return (images * self.scale + self.shift).to(next(self.module.parameters()).dtype)
+
     def _features(self, images: Tensor) -> Tensor:
-        features = self.module(images).float()
-        return FEATURE_LENGTH * functional.normalize(features) if self.description.normalised else features
+        if self.patches:
+            whole, maps = self._with_maps(images, self.description.patch_layer)
+            return torch.cat([_at_one_length(whole), _at_one_length(self.patches(maps))], 1)
+        features = self.module(images)
+        return _at_one_length(features) if self.description.normalised else features.float()
+
+    def _with_maps(self, images: Tensor, layer: int | None) -> tuple[Tensor, Tensor]:
+        """The module's features, and that layer's output as (count, width, rows, columns)."""
+        last, (maps,) = self.module.forward_intermediates(images, indices=[layer], norm=True, output_fmt="NCHW")
+        return self.module.forward_head(last), maps
+
+
+def _at_one_length(features: Tensor) -> Tensor:
+    return FEATURE_LENGTH * functional.normalize(features.float())
 
 
 def _with_weights(description: BackboneDescription, weights: Mapping[str, Tensor]) -> nn.Module:

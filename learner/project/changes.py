@@ -1,36 +1,33 @@
-"""The changes to a project: teach, rename, undo and forget. Each ends by fitting the classifier anew."""
+"""The changes to a project: teach, review, rename, undo and the rest. Each ends by fitting the classifier anew."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
+import numpy as np
+
 from ...evaluation.class_metrics import Metrics
-from ...evaluation.metrics import Floats
-from ...memory import InputError, Source, Store, ingest
-from ...memory.decoding import Pixels
+from ...memory import IngestReport, InputError, Source, Store, ingest
 from ...memory.errors import name_some
 from ...memory.files import write_atomically
 from ...memory.forget import find_images
-from ...memory.records import Ids
 from ...memory.sources.names import role_of
 from ..inference.backbone_file import trained_on
-from ..inference.predictor import portions
-from ..inference.saved_model import ModelDescription, SavedModel, add_backbone
+from ..inference.saved_model import ModelDescription, SavedModel
 from ..models.engine import Engine
-from ..models.onnx_files import graphs_of
-from ..prefetch import prefetched
 from ..progress import Observer
 from ..settings import Settings
 from .dataset import DatasetVersion
-from .features import FeatureCache
+from .extraction import Extraction
 from .fitting import fit
 from .folder import Manifest, Project, ProjectFolder, Version
 from .forgetting import images_of, purge_removed
-from .groups import find_groups
-from .hold_out import tunable
 from .inputs import class_name, respelled, speller
-from .labelled import LabelledImages, add_images
-from .review import metrics_of, report_of
+from .labelled import add_images
+from .operating_point import OperatingPoint, thresholds_for
+from .packing import pack
+from .reporting import metrics_of, report_of
 from .stored_images import StoredImages
 from .versions import next_version, now
 
@@ -43,16 +40,17 @@ class Change:
     def __init__(
         self, folder: ProjectFolder, project: Project, engine: Callable[[], Engine], observer: Observer
     ) -> None:
-        self._folder, self._project, self._engine, self._observer = folder, project, engine, observer
+        self._folder, self._project, self._observer = folder, project, observer
         self._versions, self._undone = project.manifest.versions, project.manifest.undone
         self._dataset = folder.dataset(self._versions)
-        self._work: list[str] = []  # what was computed where
+        self._extraction = Extraction(folder, engine, observer)
 
     def teach(self, source: Source, settings: Settings) -> Metrics:
         version = next_version(self._folder, self._versions[-1] if self._versions else None, settings)
-        source = replace(respelled(source, self._dataset.classes), parent="", near_copies=False)
-        self._observer.ingesting(len(source))
-        report = ingest(self._folder.store, source, self._observer.advance)
+        if self._versions and (settings.fine_tune or version.features != self._versions[-1].features):
+            with Store(self._folder.store) as store:
+                StoredImages(store).require(self._dataset.ids)
+        report = self._ingest(source)
         version.tones = report.tones
         labelled = add_images(self._with_test_split_marked(), report.origins)
         notes = report.reading_notes + labelled.notes
@@ -67,19 +65,57 @@ class Change:
             seen |= {image for image, entry in dataset.entries.items() if entry.tuned_on}
         if seen or self._dataset.tuned_on.any():
             labelled = replace(labelled, dataset=dataset.with_tuned_on(seen))
-        if settings.fine_tune:
-            return self._append(*self._fine_tuned(version, labelled, settings, notes), notes)
-        return self._append(version, labelled.dataset, notes)
+        if not settings.fine_tune:
+            return self._append(version, labelled.dataset, notes)
+        from .improving import Improver  # loads torch
+
+        with Store(self._folder.store) as store:
+            improver = Improver(version, labelled, self._extraction, StoredImages(store))
+            improver.improve(settings.with_recipe())
+        return self._append(improver.best.version, improver.best.dataset, notes + improver.notes)
+
+    def review(self, labels: Mapping[str, str], new: Source | None) -> Metrics:
+        """`labels` are for images of the project, each given as for `forget`. All labels count as confirmed."""
+        version, dataset, notes = self._following("review"), self._dataset, []
+        spell, reviewed = speller(dataset.classes), {}
+        with Store(self._folder.store) as store:
+            for image, label in zip(self._find(labels, store, "relabelled"), labels.values(), strict=True):
+                if image not in dataset.entries:
+                    raise InputError(f"image {image} is no longer in the project, as its teach was undone")
+                reviewed[image] = spell(label)
+        if changed := sum(label != dataset.entries[image].label for image, label in reviewed.items()):
+            notes.append(f"Labels corrected: {changed:,}.")
+        if changed < len(reviewed):
+            notes.append(f"Labels confirmed: {len(reviewed) - changed:,}.")
+        if new:
+            report = self._ingest(respelled(new, [*dataset.classes, *reviewed.values()]))
+            labelled = add_images(self._with_test_split_marked(), report.origins)
+            version.tones, dataset, notes = (
+                report.tones,
+                labelled.dataset,
+                notes + report.reading_notes + labelled.notes,
+            )
+            clear = [image for image, places in report.origins.items() if len(places) == 1]
+            reviewed = {image: dataset.entries[image].label for image in clear} | reviewed
+        if added := sorted(set(reviewed.values()) - set(self._dataset.classes)):
+            notes.append(f"New classes: {name_some(added, 20)}")
+        return self._append(version, dataset.reviewed(reviewed), notes)
+
+    def set_operating_point(self, point: OperatingPoint | None) -> Metrics:
+        if point and point.good:
+            point = point.model_copy(update={"good": self._known_class(point.good)})
+        version = self._following("threshold").model_copy(update={"operating_point": point})
+        return self._append(version, self._dataset, [])
 
     def rename(self, old: str, new: str) -> Metrics:
-        spell = speller(self._dataset.classes)
-        if (old := spell(old)) not in self._dataset.classes:
-            raise InputError(f"the project has no class {old!r}")
+        spell, old = speller(self._dataset.classes), self._known_class(old)
         new = class_name(new) if spell(new) == old else spell(new)
         note = (
             f"Merged {old!r} into {new!r}." if new in {*self._dataset.classes} - {old} else f"{old!r} is now {new!r}."
         )
-        version = self._versions[-1].model_copy(update={"change": "rename", "date": now()})
+        version = self._following("rename")
+        if (point := version.operating_point) and point.good == old:
+            version.operating_point = point.model_copy(update={"good": new})
         return self._append(version, self._dataset.renamed(old, new), [note])
 
     def undo(self) -> Metrics:
@@ -97,12 +133,12 @@ class Change:
         *undone, last = self._undone
         return self._commit([*self._versions, last], undone, [f"Redid the {last.change} of {last.date}."])
 
-    def forget(self, classes: Collection[str], images: Collection[Path | str]) -> Metrics:
+    def forget(self, classes: Collection[str], images: Collection[str]) -> Metrics:
         datasets = {v.dataset + v.backbone: self._folder.dataset([v]) for v in self._versions + self._undone}
         try:
             with Store(self._folder.store) as store:
                 names, doomed, notes = images_of(classes, self._dataset, datasets.values(), store)
-                doomed |= set(find_images(store, images))
+                doomed |= set(self._find(images, store, "forgotten"))
         except InputError as error:
             if not self._project.manifest.purging:
                 raise
@@ -111,12 +147,19 @@ class Change:
 
         def scrubbed(version: Version) -> Version:
             dataset = datasets[version.dataset + version.backbone].without(doomed, names)
-            return version.model_copy(update={"dataset": self._folder.add_dataset(dataset)})
+            point = version.operating_point
+            point = None if point and point.good in names else point
+            return version.model_copy(update={"dataset": self._folder.add_dataset(dataset), "operating_point": point})
 
         notes.insert(0, f"Forgot {len(doomed):,} of the images. This can't be undone.")
+        if self._versions and (point := self._versions[-1].operating_point) and point.good in names:
+            notes.append("The operating point went with its good class, so every image gets an answer.")
         if any(version.tuned for version in self._versions + self._undone):
             notes.append("The fine-tuned backbone has not unlearned them.")
         return self._commit([*map(scrubbed, self._versions)], [*map(scrubbed, self._undone)], notes, purge=True)
+
+    def pack(self, out: Path) -> None:
+        pack(self._project, self._with_test_split_marked(), self._extraction, out)
 
     def _with_test_split_marked(self) -> DatasetVersion:
         """Format 1 didn't record why an image is held out. One that came from a test folder must stay so."""
@@ -124,63 +167,56 @@ class Change:
         if not (unknown := [image for image, entry in entries.items() if entry.held_out and not entry.is_test]):
             return self._dataset
         with Store(self._folder.store) as store:
-            origins = zip(unknown, map(StoredImages(store).origin, unknown), strict=True)
-            tests = [image for image, origin in origins if role_of(origin.split("/")[0]) in ("test", "val")]
+            stored = StoredImages(store)
+            held = compress(unknown, stored.holds(np.array(unknown)))
+            tests = [image for image in held if role_of(stored.origin(image).split("/")[0]) in ("test", "val")]
         return DatasetVersion({**entries, **{image: entries[image]._replace(is_test=True) for image in tests}})
 
-    def _fine_tuned(
-        self, version: Version, labelled: LabelledImages, settings: Settings, notes: list[str]
-    ) -> tuple[Version, DatasetVersion]:
-        from ..models.pretrained import Pretrained
-        from ..training.exemplars import Images
-        from .fine_tuning import FineTuner
+    def _following(self, change: str) -> Version:
+        if not self._dataset.classes:
+            raise InputError(f"{self._folder.path} knows no class: teach it some with 'amu teach'")
+        return self._versions[-1].model_copy(update={"change": change, "date": now()})
 
-        file, engine, dataset = self._folder.backbone(version), self._engine(), labelled.dataset
-        backbone, tuned_on = Pretrained.load(file), set(dataset.ids[dataset.tuned_on].tolist())
-        with Store(self._folder.store) as store, engine.computing():
-            stored = StoredImages(store)
+    def _known_class(self, typed: str) -> str:
+        if (name := speller(self._dataset.classes)(typed)) not in self._dataset.classes:
+            raise InputError(f"the project has no class {name!r}")
+        return name
 
-            def load(ids: Ids) -> Images:
-                tuned_on.update(ids.tolist())
-                return Images.of(ids, stored.pixels(ids, version.image_size, version.framing, engine.threads))
+    def _ingest(self, source: Source) -> IngestReport:
+        source = replace(respelled(source, self._dataset.classes), parent="", near_copies=False)
+        self._observer.ingesting(len(source))
+        return ingest(self._folder.store, source, self._observer.advance)
 
-            features = self._features(version, dataset.ids, stored)
-            allowed = tunable(dataset, find_groups(features, dataset.labels, dataset.given_groups, dataset.held_out))
-            ids = {name: dataset.ids[(dataset.labels == label) & allowed] for label, name in enumerate(dataset.classes)}
-            old = {name: features[dataset.ids.searchsorted(ids[name])] for name in ids if name not in labelled.classes}
-            tuner = FineTuner(backbone, ids, load, settings.with_recipe(), engine.hardware, self._observer)
-            repaired = tuner.fine_tune(old)
-        self._work.append(f"Fine-tuned on {engine.hardware.name}.")
-        if repaired:
-            notes.append(f"Found forgotten after fine-tuning, and trained on again: {name_some(repaired, 20)}")
-        name = add_backbone(self._folder.path, backbone.to_bytes(trained_on(file)))
-        return version.model_copy(update={"backbone": name}), dataset.with_tuned_on(tuned_on)
-
-    def _features(self, version: Version, ids: Ids, stored: StoredImages) -> Floats:
-        kept = FeatureCache(self._folder.features / version.features)
-        if len(lacking := kept.lacking(ids)):
-            engine = self._engine()
-            extractor = engine.extractor(self._folder.backbone(version), version.int8)
-
-            def decoded(part: Ids) -> Pixels:
-                return stored.pixels(part, version.image_size, version.framing, engine.threads)
-
-            def computed() -> Iterator[tuple[Ids, Floats]]:
-                for part, pixels in prefetched(decoded, [lacking[rows] for rows in portions(extractor, len(lacking))]):
-                    yield part, extractor(pixels)
-                    self._observer.advance(len(part))
-
-            self._observer.begin(f"Looking at {len(lacking):,} images on {extractor.place}", len(lacking))
-            kept.add(computed())
-            self._work.append(f"Computed the features of {len(lacking):,} images on {extractor.place}.")
-            graphs_of(self._folder.backbone(version))  # a model from a GPU may be copied to a machine without one
-        return kept.of(ids)
+    def _find(self, images: Collection[str], store: Store, outcome: str) -> list[int]:
+        """Each one's id. A packed project knows ids whose images are not in its store."""
+        return find_images(store, images, outcome, known=self._dataset.entries.keys())
 
     def _append(self, version: Version, dataset: DatasetVersion, notes: list[str]) -> Metrics:
-        if self._versions and (self._dataset, self._versions[-1].features) == (dataset, version.features):
+        last = self._versions[-1] if self._versions else None
+        is_same = last and (last.features, last.operating_point) == (version.features, version.operating_point)
+        if is_same and dataset == self._dataset:
             return self._commit(self._versions, self._undone, [*notes, "Nothing has changed."])
         version.dataset = self._folder.add_dataset(dataset)
         return self._commit([*self._versions, version], [], notes, dataset=dataset)
+
+    def _fitted(self, manifest: Manifest, dataset: DatasetVersion, stored: StoredImages, notes: list[str]) -> Project:
+        """Fills in the manifest's metrics, and may add to `notes`."""
+        version = manifest.versions[-1]
+        features = self._extraction.features(version, dataset.ids, stored)
+        groups = version.groups(features, dataset)
+        fitted = fit(features, dataset, groups)
+        description = ModelDescription(
+            classes=dataset.classes, preparation=version.preparation, backbone=version.backbone, int8=version.int8
+        )
+        project = Project(manifest, SavedModel(self._folder.path, description, fitted.classifier), fitted.out_of_fold)
+        manifest.metrics = metrics_of(project, dataset, groups, self._project, self._dataset)
+        if point := version.operating_point:
+            description.thresholds, manifest.metrics.answers, problem = thresholds_for(point, fitted, dataset, groups)
+            if problem and version.change == "threshold" and version not in self._versions + self._undone:
+                raise InputError(f"the project can't do that: {problem}. Teach it more images, or ask for less")
+            if problem:
+                notes.append(f"The project now answers 'unsure' in place of {point.good or 'any class'}: {problem}.")
+        return project
 
     def _commit(
         self,
@@ -195,21 +231,9 @@ class Change:
         before, kept = self._project.manifest, versions[-MOST_UNDOS - 1 :]
         shortened = before.shortened or kept != versions
         manifest = Manifest(versions=kept, undone=undone, shortened=shortened, purging=purge or before.purging)
-        project = Project(manifest)
         with Store(self._folder.store) as store:
             stored = StoredImages(store)
-            if dataset.classes:
-                features = self._features(kept[-1], dataset.ids, stored)
-                groups = find_groups(features, dataset.labels, dataset.given_groups, dataset.held_out)
-                classifier, out_of_fold = fit(features, dataset, groups)
-                description = ModelDescription(
-                    classes=dataset.classes,
-                    preparation=kept[-1].preparation,
-                    backbone=kept[-1].backbone,
-                    int8=kept[-1].int8,
-                )
-                project = Project(manifest, SavedModel(self._folder.path, description, classifier), out_of_fold)
-                manifest.metrics = metrics_of(project, dataset, groups, self._project, self._dataset)
+            project = self._fitted(manifest, dataset, stored, notes) if dataset.classes else Project(manifest)
             # Only `forget` takes images out of a dataset, so the newest has all that a redo could restore.
             restorable = dataset.entries.keys() | self._folder.dataset(undone[:1]).entries.keys()
             manifest.metrics.undone = len(restorable) - len(dataset.entries)
@@ -225,4 +249,4 @@ class Change:
             if purge:
                 raise OSError(problem) from error
             notes = [*notes, f"Some {problem}"]
-        return manifest.metrics.model_copy(update={"notes": notes + self._work})
+        return manifest.metrics.model_copy(update={"notes": notes + self._extraction.notes})

@@ -16,7 +16,7 @@ from ...memory.records import Ids
 class Entry(NamedTuple):
     """`held_out`: the classifier doesn't learn from it. `is_test`: that is because it came in a test split.
 
-    `tuned_on`: the backbone may have been fine-tuned on it.
+    `tuned_on`: the backbone may have been fine-tuned on it. `confirmed`: the user has reviewed its label.
     """
 
     label: str
@@ -24,6 +24,7 @@ class Entry(NamedTuple):
     group: int = 0
     is_test: bool = False
     tuned_on: bool = False
+    confirmed: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,20 @@ class DatasetVersion:
         return np.array([entry.tuned_on for entry in self._in_order], np.bool_)
 
     @cached_property
+    def confirmed(self) -> NDArray[np.bool_]:
+        return np.array([entry.confirmed for entry in self._in_order], np.bool_)
+
+    @cached_property
     def given_groups(self) -> Ids:
         return np.array([entry.group for entry in self._in_order], np.int64)
 
     def renamed(self, old: str, new: str) -> "DatasetVersion":
         return DatasetVersion({at: e._replace(label=new) if e.label == old else e for at, e in self.entries.items()})
+
+    def reviewed(self, labels: Mapping[int, str]) -> "DatasetVersion":
+        """With these labels, by image, as confirmed ones."""
+        changed = {image: self.entries[image]._replace(label=label, confirmed=True) for image, label in labels.items()}
+        return DatasetVersion({**self.entries, **changed})
 
     def without(self, images: Collection[int], classes: Collection[str]) -> "DatasetVersion":
         return DatasetVersion({at: e for at, e in self.entries.items() if at not in images and e.label not in classes})

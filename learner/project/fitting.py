@@ -19,7 +19,8 @@ MOST_CALIBRATED, MOST_CALIBRATED_LOGITS = 5000, 2_000_000
 class OutOfFold(NamedTuple):
     """A prediction for each image, by a classifier that was fitted without its group.
 
-    `label_error` is how much likelier `predicted` is than its label. `scored` marks those that the accuracy counts.
+    `label_error` is how much likelier `predicted` is than its label, or 0 if the user has confirmed that label.
+    `scored` marks those that the accuracy counts.
     """
 
     predicted: Labels
@@ -27,7 +28,18 @@ class OutOfFold(NamedTuple):
     scored: NDArray[np.bool_]
 
 
-def fit(features: Floats, dataset: DatasetVersion, groups: Positions) -> tuple[Classifier, OutOfFold]:
+class Fitted(NamedTuple):
+    """`confidence` and `unfamiliar` go with the out-of-fold predictions. Choices may rest only on those that are
+    `for_choices`: they are fair, and not of a test split."""
+
+    classifier: Classifier
+    out_of_fold: OutOfFold
+    confidence: Floats
+    unfamiliar: NDArray[np.bool_]
+    for_choices: NDArray[np.bool_]
+
+
+def fit(features: Floats, dataset: DatasetVersion, groups: Positions) -> Fitted:
     """The classifier of all images that aren't held out, calibrated by cross-validation over `groups`."""
     labels, training, classes = dataset.labels, ~dataset.held_out, len(dataset.classes)
     moments = Moments.of(features[training], labels[training], classes)
@@ -54,7 +66,13 @@ def fit(features: Floats, dataset: DatasetVersion, groups: Positions) -> tuple[C
     least = nearest.min(1)
     calibration = calibrate(-sample, (predicted == labels)[sampled], least[calibrating])
     temperature = calibration.temperature
-    label_error = np.zeros(len(labels), np.float32)
+    label_error, confidence = np.zeros(len(labels), np.float32), np.zeros(len(labels))
     odds = np.exp((least[judged, None] - nearest[judged]) / temperature)
-    label_error[judged] = (1 - np.exp((least[judged] - own[judged]) / temperature)) / odds.sum(1)
-    return Classifier.calibrated(*moments.classifier(), calibration), OutOfFold(predicted, label_error, scored)
+    confidence[judged] = 1 / odds.sum(1)
+    label_error[judged] = (1 - np.exp((least[judged] - own[judged]) / temperature)) * confidence[judged]
+    label_error[dataset.confirmed] = 0
+    classifier, unfamiliar = (
+        Classifier.calibrated(*moments.classifier(), calibration),
+        least > calibration.novelty_threshold,
+    )
+    return Fitted(classifier, OutOfFold(predicted, label_error, scored), confidence, unfamiliar, fair & training)

@@ -10,6 +10,7 @@ from typing import Literal, Self
 from pydantic import BaseModel
 
 from ...evaluation.class_metrics import Metrics
+from ...evaluation.metrics import Floats
 from ...memory import InputError
 from ...memory.decoding import Framing, Preparation, Tones
 from ...memory.files import (
@@ -19,6 +20,7 @@ from ...memory.files import (
     remove_own,
     write_atomically,
 )
+from ...memory.near_copies import Positions
 from ..inference.backbone_file import REMEDY
 from ..inference.saved_model import (
     BACKBONE_SUFFIXES,
@@ -36,6 +38,8 @@ from ..runs.folder import RunFolder
 from .dataset import DatasetVersion
 from .features import FILE_NAME
 from .fitting import OutOfFold
+from .groups import find_groups
+from .operating_point import OperatingPoint
 
 LOCK = ".project.lock"
 DATASETS = "rosters"
@@ -45,9 +49,10 @@ class Version(BaseModel):
     """The project after one change. `dataset` and `backbone` are hashes, which name their files.
 
     `original` is the backbone's hash before any fine-tuning. `int8` is off where release 0.1 computed features.
+    `own_width` is how many of the features are the backbone's own, if those of unusual patches follow them.
     """
 
-    change: Literal["teach", "rename"]
+    change: Literal["teach", "rename", "review", "threshold"]
     date: str
     dataset: str
     backbone: str
@@ -57,6 +62,8 @@ class Version(BaseModel):
     framing: Framing
     tones: Tones
     int8: bool = False
+    own_width: int | None = None
+    operating_point: OperatingPoint | None = None
 
     @property
     def preparation(self) -> Preparation:
@@ -66,6 +73,10 @@ class Version(BaseModel):
     def features(self) -> str:
         """The name of the folder that has its images' features."""
         return self.backbone if self.framing == "crop" else f"{self.backbone}-{self.framing}"
+
+    def groups(self, features: Floats, dataset: DatasetVersion) -> Positions:
+        """The repeated shots among its images. Those show the same whole, but not always the same unusual patches."""
+        return find_groups(features[:, : self.own_width], dataset.labels, dataset.given_groups, dataset.held_out)
 
     @property
     def tuned(self) -> bool:

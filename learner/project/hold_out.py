@@ -10,14 +10,13 @@ from .groups import by_value
 
 
 def tunable(dataset: DatasetVersion, groups: Positions) -> NDArray[np.bool_]:
-    """Which images the backbone may train on: all but the test images, and a fifth of each class that has none.
+    """Which images the backbone may train on: all but the test images, and a fifth of the others in each class.
 
     That fifth is made of whole groups that it has never trained on. The classifier still learns from them.
     """
     spared, seen = np.zeros(len(groups), bool), np.isin(groups, groups[dataset.tuned_on])  # `spared` is by group
     for rows in by_value(dataset.labels):
-        if dataset.held_out[rows].any():
-            continue
+        rows = rows[~dataset.held_out[rows]]
         lacking = max(1, round(HOLD_OUT_SHARE * len(rows))) - spared[groups[rows]].sum()
         unseen, sizes = np.unique(groups[rows[~seen[rows]]], return_counts=True)
         for group, size in zip(unseen, sizes, strict=True):

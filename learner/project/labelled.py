@@ -35,7 +35,8 @@ def add_images(dataset: DatasetVersion, origins: Origins) -> LabelledImages:
             entries[image] = Entry(label, is_test, item.group, is_test)
             added, tests = added + 1, tests + is_test
             continue
-        entries[image] = Entry(label, is_test, item.group or earlier.group, is_test, earlier.tuned_on)
+        confirmed = earlier.confirmed and earlier.label == label
+        entries[image] = Entry(label, is_test, item.group or earlier.group, is_test, earlier.tuned_on, confirmed)
         if earlier.label != label:
             relabelled[earlier.label, label].append(item.origin)
         if is_test and not comes_as_test:

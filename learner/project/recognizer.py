@@ -1,7 +1,7 @@
 """A project from Python. To predict, evaluate and export, a run's folder will do as well."""
 
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from ...evaluation.class_metrics import Metrics
 from ...memory import InputError
 from ...memory.decoding import USUAL_TONES, Tones
 from ...memory.errors import name_some
-from ...memory.files import write_atomically
+from ...memory.files import file_stamp, write_atomically
 from ...memory.sources import Item
 from ..inference.predictor import Prediction, Predictor
 from ..inference.saved_model import LEARNED_IDS, MODEL_FILE, ModelFile, SavedModel, read_model_file
@@ -23,13 +23,17 @@ from ..runs.saving import model_folder
 from ..settings import Settings
 from .folder import Manifest, Project, ProjectFolder, Version
 from .inputs import Images, Teachable, as_source, items_of, require_clear_classes
+from .operating_point import OperatingPoint
+from .sorting import as_sorted
 
 if TYPE_CHECKING:
     from .changes import Change
+    from .explaining import Explanation
 
 Result = TypeVar("Result")
 TEACH_SETTINGS = {"backbone", "image_size", "fine_tune", "epochs", "learning_rate", "exemplars", "threshold"}
 TEACH_SETTINGS |= {"augment", "batch_size", "seed", "framing"}
+MOST_EXPLAINED = 500
 UNCALIBRATED = (
     "The run in {} is from release 0.1, so its confidences are not calibrated and no image is flagged as unfamiliar. "
     "To change that, delete its results.json and repeat its command."
@@ -66,9 +70,39 @@ class Recognizer:
         if not chosen.fine_tune and (chosen.epochs or chosen.learning_rate):
             raise InputError("--epochs and --learning-rate have an effect only with --fine-tune")
         source = as_source(images, self._folder.path, exclude)
-        require_clear_classes(source, self._manifest().metrics.classes if self._folder.model.exists() else ())
+        known = self._manifest().metrics.classes if self._folder.model.exists() else ()
+        require_clear_classes(source := as_sorted(source, known), known)
         with self._change(create=True) as change:
             return change.teach(source, chosen)
+
+    def relabel(self, labels: Mapping[Path | str, str], new: Mapping[str, Images] | None = None) -> Metrics:
+        """Correct or confirm the labels of taught images, each given as for `forget`. They are not questioned again.
+
+        `new` has more images by label, to teach as confirmed in the same change.
+        """
+        if not (labels or new):
+            raise InputError("say which images to relabel, with --image")
+        names = {str(image): label for image, label in labels.items()}
+        source = as_source(new) if new else None
+        with self._change() as change:
+            return change.review(names, source)
+
+    def set_operating_point(
+        self, *, good: str | None = None, miss: float | None = None, precision: float | None = None
+    ) -> Metrics:
+        """Answer "unsure" where needed, so that at most the share `miss` of other images pass as the class `good`, or
+        so that the share `precision` of answers are right. With no arguments, answer always.
+
+        The returned metrics' `answers` say how many images that leaves unsure.
+        """
+        point = None if (good, miss, precision) == (None,) * 3 else OperatingPoint.checked(good, miss, precision)
+        with self._change() as change:
+            return change.set_operating_point(point)
+
+    def pack(self, out: Path | str) -> None:
+        """Copy the project to the new folder `out`, without its images and its history."""
+        with self._change() as change:
+            change.pack(Path(out))
 
     def rename(self, old: str, new: str) -> Metrics:
         """If the project has a class `new`, the two are merged."""
@@ -76,7 +110,7 @@ class Recognizer:
             return change.rename(old, new)
 
     def undo(self) -> Metrics:
-        """Take back the last teach or rename."""
+        """Take back the last change, unless that was a forget."""
         with self._change() as change:
             return change.undo()
 
@@ -105,14 +139,42 @@ class Recognizer:
 
     def classes(self) -> list[str]:
         """The labels that it can give."""
-        return self._with_model(lambda model, _: list(model.description.classes))
+        return list(self.saved_model().description.classes)
 
     def predict(self, images: Images, top: int = 3) -> list[Prediction]:
         """`images` is a path, a folder, a PIL image or an array, or several of them. Returns a prediction for each."""
         if top < 1:
             raise InputError("--top must be 1 or more")
-        predictor = self._with_model(lambda model, _: self._predictor(model))
-        return [seen.prediction for seen in predictor.look_at(items_of(images), top)]
+        return [seen.prediction for seen in self.predictor().look_at(items_of(images), top)]
+
+    def explain(self, images: Images, besides: int | None = None) -> list["Explanation"]:
+        """For each image, its prediction, a heat map of what decided it, and the nearest taught images.
+
+        The taught image with the id `besides` is left out of those. An image costs as much as 65 predictions.
+        """
+        from .explaining import Explainer
+
+        if len(items := items_of(images)) > MOST_EXPLAINED:
+            raise InputError(f"there are {len(items):,} images to explain: give at most {MOST_EXPLAINED}")
+
+        def explained(model: SavedModel, file: ModelFile) -> list["Explanation"]:
+            project = None if model.description.checkpoint else Project.from_file(self._folder.path, file)
+            explainer, found = Explainer(self._predictor(model), self._folder, project), []
+            self._observer.begin(f"Explaining {len(items):,} images", len(items))
+            for item in items:
+                found.append(explainer.explain(item, besides))
+                self._observer.advance(1)
+            return found
+
+        return self._with_model(explained)
+
+    def saved_model(self) -> SavedModel:
+        """The present model's description and classifier. Its backbone is not loaded."""
+        return self._with_model(lambda model, _: model)
+
+    def predictor(self) -> Predictor:
+        """The present model, loaded. Later changes to the project don't reach it."""
+        return self._with_model(lambda model, _: self._predictor(model))
 
     def evaluate(self, images: Teachable, *, exclude: Sequence[str] = ()) -> Metrics:
         """On labelled images, given as for `teach`. If they have a test split, on that."""
@@ -158,7 +220,7 @@ class Recognizer:
         """It is read again only after a project's change or a run's next task."""
         path = self._folder.path
         with self._lock:
-            stamp = [_stamp(file) for file in (path / MODEL_FILE, RunFolder(path).results)]
+            stamp = [file_stamp(file) for file in (path / MODEL_FILE, RunFolder(path).results)]
             if not self._read or self._read[0] != stamp:
                 if not ((folder := model_folder(path)) / MODEL_FILE).is_file():
                     raise InputError(f"{path} is not a project or a run: make one with 'amu teach' or 'amu run'")
@@ -179,11 +241,3 @@ def _name_or_id(item: Item, tones: Tones) -> str:
     if isinstance(item.content, str):
         return item.content
     return "an unreadable image" if isinstance(record := item.read(tones), str) else str(record.digest)
-
-
-def _stamp(file: Path) -> tuple[int, ...]:
-    """Differs whenever the file is replaced."""
-    if not file.is_file():
-        return ()
-    status = file.stat()
-    return status.st_ino, status.st_mtime_ns, status.st_size

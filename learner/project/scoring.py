@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...evaluation.class_metrics import Metrics, class_metrics
+from ...evaluation.class_metrics import Answers, Metrics, class_metrics
 from ...memory import Source
 from ...memory.decoding import Tones
 from ...memory.findings import skipped
 from ...memory.sources import Item
 from ..inference.predictor import Predictor, Seen
+from ..inference.saved_model import ModelDescription
 from .groups import find_groups
 from .inputs import respelled
 
@@ -32,7 +33,7 @@ def evaluate(predictor: Predictor, source: Source, learned: Collection[int]) -> 
     unreadable = {each.item.origin: error for each in images if (error := each.seen.prediction.error)}
     images = [each for each in images if not each.seen.prediction.error]
 
-    metrics = _metrics([each for each in images if each.label in classes], description.classes)
+    metrics = _metrics([each for each in images if each.label in classes], description)
     notes = metrics.notes = [*source.notes, *skipped(unreadable), f"Computed on {predictor.extractor.place}."]
     for kind, taught in ("taught", True), ("untaught", False):
         if flags := [each.seen.prediction.unfamiliar for each in images if (each.label in classes) == taught]:
@@ -44,15 +45,19 @@ def evaluate(predictor: Predictor, source: Source, learned: Collection[int]) -> 
     return metrics
 
 
-def _metrics(images: list[_Scored], classes: list[str]) -> Metrics:
-    if not images or len(classes) == 1:
+def _metrics(images: list[_Scored], description: ModelDescription) -> Metrics:
+    if not images or len(classes := description.classes) == 1:
         return Metrics()
     number = {name: label for label, name in enumerate(classes)}
     labels = np.array([number[each.label] for each in images])
-    predicted = np.array([number[str(each.seen.prediction.label)] for each in images])
+    predicted = np.array([number[each.seen.prediction.likeliest] for each in images])
     features, given = np.array([each.seen.features for each in images]), np.array([each.item.group for each in images])
     metrics = class_metrics(classes, labels, predicted, find_groups(features, labels, given))
     metrics.classes = {name: entry for name, entry in metrics.classes.items() if entry.scored}
+    if thresholds := description.thresholds:
+        unsure = np.array([each.seen.prediction.unsure for each in images])
+        good = number[thresholds.only_for] if thresholds.only_for else None
+        metrics.answers = Answers.of(labels, predicted, unsure, good)
     return metrics
 
 

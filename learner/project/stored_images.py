@@ -3,13 +3,17 @@
 from collections import defaultdict
 from collections.abc import Collection
 from functools import cache
+from pathlib import PurePosixPath
 
 import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
 
 from ...memory import InputError, Store
-from ...memory.decoding import Framing, Pixels
+from ...memory.decoding import STORED_SHORT_SIDE, Framing, Pixels
 from ...memory.index import SPLITS, Split, originals
-from ...memory.records import Ids
+from ...memory.records import Ids, decode
+from ...memory.samples import explaining_damage
 
 
 class StoredImages:
@@ -42,7 +46,29 @@ class StoredImages:
         name, split = self._home(image)
         return self._origins(name, split)[image]
 
+    def name(self, image: int) -> str:
+        """Its origin, to show. Projects of format 1 stored some images under the user's whole path."""
+        path = PurePosixPath(origin := self.origin(image))
+        return "/".join(path.parts[1:][-2:]) if path.is_absolute() else origin
+
+    def image(self, image: int) -> Image.Image:
+        """In its own shape."""
+        name, split = self._home(image)
+        with explaining_damage():
+            return decode(self._store.fetch(split, {name: np.array([image])}).record(0), STORED_SHORT_SIDE).copy()
+
+    def holds(self, ids: Ids) -> NDArray[np.bool_]:
+        """A packed project has only the images that it was taught since."""
+        return np.array([image in self._homes for image in ids.tolist()], bool)
+
+    def require(self, ids: Ids) -> None:
+        for image in ids.tolist():
+            self._home(image)
+
     def _home(self, image: int) -> tuple[str, Split]:
         if image not in self._homes:
-            raise InputError(f"{self._store.path} lacks some of the project's images: restore it from a copy")
+            raise InputError(
+                f"this needs images that {self._store.path} lacks. If the project was packed, do it in the project "
+                "that it was packed from. If not, restore the store from a copy"
+            )
         return self._homes[image]

@@ -48,6 +48,7 @@ def next_version(folder: ProjectFolder, last: Version | None, settings: Settings
         framing=framing,
         tones=USUAL_TONES,
         int8=True,
+        operating_point=last.operating_point if last else None,
     )
 
 

@@ -2,13 +2,17 @@
 
 import sys
 
+import numpy as np
 import pytest
 from helpers import wait_until, write_class
 from nodes import LOOPBACK_WORKER, can_isolate, start_worker, titled
 
 from amu.cluster import connect, serve, stop
+from amu.cluster.hosts import shards_of
 from amu.cluster.private_ray import private_ray
-from amu.memory import InputError, Memory, Rules, Run, forget, ingest, open_source
+from amu.cluster.remote_memory import spread
+from amu.memory import InputError, Memory, Rules, Run, Store, forget, ingest, open_source
+from amu.memory.store import SHARDS
 
 
 def drawn(memory, classes):
@@ -46,7 +50,7 @@ def test_hosts_send_the_bytes_follow_ingests_may_be_lost_and_end_with_the_server
                     return sum(host[key] for host in near.stats()["hosts"])
 
                 wait_until(lambda: total("samples") == 150)
-                assert [host["shards"] for host in near.stats()["hosts"]] == [[0, 2, 4, 6], [1, 3, 5, 7]]
+                assert [host["shards"] for host in near.stats()["hosts"]] == [[0, 1, 2, 3], [4, 5, 6, 7]]
                 ingest(store, open_source(tmp_path / "more"))
                 wait_until(lambda: total("samples") == 170)
                 expected = drawn(plain, "gfedcba")
@@ -67,3 +71,13 @@ def test_hosts_send_the_bytes_follow_ingests_may_be_lost_and_end_with_the_server
 def test_hosts_need_a_cluster(amu, store):
     status, _, said = amu("memory", "serve", store, "--hosts", 2)
     assert (status, "needs a cluster's --address" in said) == (2, True)
+
+
+@pytest.mark.parametrize("hosts", [1, 2, 3, 5, 11])
+def test_every_shard_has_a_host_and_a_draw_is_spread_evenly(hosts):
+    by_shard = {shard: [n for n in range(hosts) if shard in shards_of(n, hosts)] for shard in range(SHARDS)}
+    ids = {f"class {number}": np.arange(5) for number in range(2000)}
+    parts = spread(ids, by_shard)
+    assert sorted(name for part in parts.values() for name in part) == sorted(ids)
+    assert all(host in by_shard[Store.shard_number(name)] for host, part in parts.items() for name in part)
+    assert max(map(len, parts.values())) < 1.25 * len(ids) / hosts

@@ -29,7 +29,7 @@ def roster_of(labels, given=0, held_out=False, tuned_on=False):
 def fitted(features, labels, **columns):
     dataset, features = roster_of(labels, **columns), features.astype(np.float32)
     groups = find_groups(features, dataset.labels, dataset.given_groups, dataset.held_out)
-    return *fit(features, dataset, groups), groups
+    return *fit(features, dataset, groups)[:2], groups
 
 
 def shots(objects, each, seed=0, width=200, noise=0.3):

@@ -13,6 +13,7 @@ from subprocess import PIPE
 import numpy as np
 import pytest
 import torch
+from colours import COLOURS, picture, write
 from helpers import AMU, every_byte
 from PIL import Image, ImageOps
 from safetensors.numpy import load_file
@@ -24,38 +25,9 @@ from amu.learner.project import changes, fine_tuning, folder
 from amu.memory import InputError, verify
 from amu.memory.sources import Item
 
-COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200), "yellow": (200, 200, 40)}
-
-
-def picture(colour, seed):
-    random = np.random.default_rng([*COLOURS.get(colour, (0, 0, 0)), seed])
-    centre = COLOURS.get(colour, colour) + random.normal(0, 12, 3)
-    return (centre + random.normal(0, 20, (32, 40, 3))).clip(0, 255).astype(np.uint8)
-
-
-def write(root, colour, seeds, name=None):
-    (root / (name or colour)).mkdir(parents=True, exist_ok=True)
-    for seed in seeds:
-        Image.fromarray(picture(colour, seed)).save(root / (name or colour) / f"{colour}-{seed}.png")
-    return root
-
 
 def counts(metrics):
     return {name: (entry.taught, entry.scored) for name, entry in metrics.classes.items()}
-
-
-@pytest.fixture(scope="module")
-def taught(backbone, tmp_path_factory):
-    path = tmp_path_factory.mktemp("taught") / "project"
-    images = {colour: [picture(colour, seed) for seed in range(15)] for colour in ("red", "green")}
-    Recognizer(path).teach(images, backbone=str(backbone), image_size=32)
-    return path
-
-
-@pytest.fixture
-def project(taught, tmp_path):
-    """A copy, so every test also shows that a project can be moved."""
-    return shutil.copytree(taught, tmp_path / "project")
 
 
 def test_teaching_in_parts_needs_no_earlier_folder_and_equals_teaching_at_once(amu, backbone, tmp_path, monkeypatch):
@@ -241,7 +213,7 @@ def test_threads_predict_while_two_teaches_run(project):
     assert [found.label for found in recognizer.predict([picture(colour, 50) for colour in COLOURS])] == list(COLOURS)
 
 
-def test_fine_tuning_repairs_what_the_check_finds_and_can_be_undone(project):
+def test_fine_tuning_repairs_what_the_check_finds_and_can_be_undone(project, training_wins):
     recognizer, files = Recognizer(project), set(project.glob("backbones/*"))
     (original,) = project.glob("backbones/*.safetensors")
     recognizer.teach({"red": [picture("blue", seed) for seed in range(50, 90)]})  # the new class will take these
@@ -352,7 +324,7 @@ def test_the_retry_of_an_interrupted_forget_completes_it(project, monkeypatch):
     assert verify(project / "store").images == 15
 
 
-def test_forgetting_an_undone_class_keeps_the_images_that_another_has(project):
+def test_forgetting_an_undone_class_keeps_the_images_that_another_has(project, training_wins):
     recognizer, files = Recognizer(project), set(project.glob("features/*/*"))
     recognizer.teach({"private": [picture("red", 0), picture("blue", 0), picture("blue", 1)]}, fine_tune=True)
     recognizer.undo()
@@ -401,7 +373,7 @@ def test_undone_images_are_counted_and_go_once_nothing_can_restore_them(amu, pro
     recognizer, secret = Recognizer(project), picture("blue", 0)
     recognizer.teach({"private": secret})
     recognizer.undo()
-    assert "until the next teach or rename: 1." in amu("project", "status", project)[1]
+    assert "until the next change: 1." in amu("project", "status", project)[1]
     assert secret.tobytes() in every_byte(project)
     assert recognizer.teach({"yellow": picture("yellow", 0)}).undone == 0
     assert (secret.tobytes() in every_byte(project), b"private" in every_byte(project)) == (False, False)
@@ -500,7 +472,9 @@ def test_a_project_keeps_its_framing_until_it_is_given_another(backbone, tmp_pat
     assert recognizer.predict(marked("blue", 20))[0].label == "blue"
 
 
-def test_a_repair_starts_from_the_tuned_backbone_and_the_check_uses_the_discriminant(project, monkeypatch):
+def test_a_repair_starts_from_the_tuned_backbone_and_the_check_uses_the_discriminant(
+    project, monkeypatch, training_wins
+):
     starts, checks, imprint, fit = [], [], fine_tuning.imprinted, fine_tuning.fit_classifier
 
     def position(network):
@@ -510,3 +484,28 @@ def test_a_repair_starts_from_the_tuned_backbone_and_the_check_uses_the_discrimi
     monkeypatch.setattr(fine_tuning, "fit_classifier", lambda *a: checks.append(position(a[0])) or fit(*a))
     Recognizer(project).teach({"twin": [picture("red", seed) for seed in range(20, 60)]}, fine_tune=True, threshold=1)
     assert [torch.equal(start, checks[0]) for start in starts] == [False, True]
+
+
+@pytest.mark.slow
+def test_fine_tuning_keeps_only_what_wins(project, backbone, tmp_path):
+    def marked(seed, colour):
+        """A speck on a surface whose own colour varies."""
+        random = np.random.default_rng([seed, *colour])
+        pixels = (random.uniform(90, 160, 3) + random.normal(0, 3, (64, 64, 3))).astype(np.uint8)
+        row, column = 16 * random.integers(4, size=2)
+        pixels[row : row + 16, column : column + 16] = colour
+        return pixels
+
+    files, recognizer = set(project.glob("backbones/*")), Recognizer(project)
+    metrics = recognizer.teach({"blue": [picture("blue", seed) for seed in range(15)]}, fine_tune=True)
+    assert sum(note.startswith("Not kept") for note in metrics.notes) == 2
+    assert (set(project.glob("backbones/*")), recognizer.history()[-1].tuned, metrics.scored) == (files, False, 45)
+
+    colours = {"dark": (60, 60, 60), "rust": (90, 60, 60), "moss": (60, 90, 60)}
+    specks, recognizer = {n: [marked(s, c) for s in range(40)] for n, c in colours.items()}, Recognizer(tmp_path / "p")
+    before = recognizer.teach(specks, backbone=str(backbone), image_size=64)
+    after = recognizer.teach(specks, fine_tune=True)
+    assert any(note.startswith("Kept: adding features") for note in after.notes)
+    assert (after.accuracy > before.accuracy + 10, after.scored) == (True, 120)
+    unseen = {name: [marked(seed, colour) for seed in range(40, 80)] for name, colour in colours.items()}
+    assert recognizer.evaluate(unseen).accuracy == pytest.approx(after.accuracy, abs=10)

@@ -30,6 +30,7 @@ def test_they_give_the_same_numbers_and_never_decode_a_whole_task(data, backbone
     monkeypatch.setattr(PackedPixels, "__array__", lambda self, *_, **__: counts.append(len(self)) or decode(self))
     for limit in "MOST_DECODED_BYTES", "LARGEST_RAW_AREA":
         monkeypatch.setattr(plan, limit, 0)
+    monkeypatch.setattr("amu.memory.packed_pixels.MOST_IN_MEMORY", 10_000)  # new classes, and not exemplars
     quick_run(data, tmp_path / "packed", **changes)
     assert outcome(tmp_path / "packed") == outcome(tmp_path / "decoded")
     assert 0 < np.median(counts) <= 20

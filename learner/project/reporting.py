@@ -1,7 +1,5 @@
 """What a change did to each class, and the images that the user should look at."""
 
-from pathlib import PurePosixPath
-
 import numpy as np
 
 from ...evaluation.class_metrics import Metrics, class_metrics
@@ -44,10 +42,11 @@ def metrics_of(
 def report_of(name: str, project: Project, dataset: DatasetVersion, stored: StoredImages, notes: list[str]) -> str:
     def thumbnails(chosen: np.ndarray) -> list[Thumbnail]:
         assert project.out_of_fold
+        chosen = chosen & stored.holds(dataset.ids)
         rows = np.flatnonzero(chosen)[np.argsort(-project.out_of_fold.label_error[chosen], kind="stable")[:MOST_SHOWN]]
         ids, labels, predicted = dataset.ids[rows], dataset.labels[rows], project.out_of_fold.predicted[rows]
         return [
-            Thumbnail(image, _shown(stored.origin(image)), dataset.classes[label], dataset.classes[taken_for], pixels)
+            Thumbnail(image, stored.name(image), dataset.classes[label], dataset.classes[taken_for], pixels)
             for image, label, taken_for, pixels in zip(
                 ids.tolist(), labels, predicted, stored.pixels(ids, THUMBNAIL, "whole"), strict=True
             )
@@ -58,10 +57,5 @@ def report_of(name: str, project: Project, dataset: DatasetVersion, stored: Stor
         suspect = project.out_of_fold.label_error > MISLABELLED_SCORE
         suspects = thumbnails(suspect)
         confused = thumbnails(project.out_of_fold.scored & (project.out_of_fold.predicted != dataset.labels) & ~suspect)
-    return render_project(name, project.manifest.metrics, notes, suspects, confused)
-
-
-def _shown(origin: str) -> str:
-    """Projects of format 1 stored some images under the user's whole path."""
-    path = PurePosixPath(origin)
-    return "/".join(path.parts[1:][-2:]) if path.is_absolute() else origin
+    point = project.manifest.versions[-1].operating_point if project.model else None
+    return render_project(name, project.manifest.metrics, notes, suspects, confused, point.in_words() if point else "")
