@@ -36,11 +36,12 @@ class Display(Terminal):
             self._say("This folder already holds the run.")
         elif learned > plan.inherited:
             self._say(f"Resuming after task {learned}.")
-        self.begin("Starting", sum(map(plan.train_images, range(learned, len(plan.tasks)))))
+        self.begin("Starting", 1)
 
     def learning(self, task: int) -> None:
         if self._first_task is None:
             self._first_task, self._started = task, time.monotonic()
+            self.begin("", sum(map(self._plan.train_images, range(task, len(self._plan.tasks)))))
         self._progress.update(self._bar, description=f"Task {task + 1} of {len(self._plan.tasks)}")
 
     def scored(self, task: int, result: TaskResult) -> None:

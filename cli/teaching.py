@@ -1,8 +1,10 @@
 """`amu teach`."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
+from .failure import warn
 from .opening import opened
 from .options import Device, Exclude, Switch
 
@@ -25,6 +27,7 @@ def teach(
     seed: int = 0,
     device: Device = "auto",
     threads: int | None = None,
+    address: str | None = None,
 ) -> None:
     """
     Parameters
@@ -56,7 +59,9 @@ def teach(
     seed
         Fixes every random choice.
     threads
-        Default: one for each core.
+        Default: one for each core, and on a cluster one for each worker.
+    address
+        Compute the images' features on this Ray cluster, as HOST:PORT or `auto`.
     """
     settings: dict[str, Any] = {"backbone": backbone, "image_size": image_size, "fine_tune": fine_tune}
     settings |= {
@@ -68,5 +73,19 @@ def teach(
         "framing": framing,
         "exclude": exclude,
     }
-    with opened(project, device=device, threads=threads) as (recognizer, display):
+    with (
+        _extractors(project, address, device, threads) as extractors,
+        opened(project, device="auto" if address else device, threads=threads, extractors=extractors) as (
+            recognizer,
+            display,
+        ),
+    ):
         display.changed(recognizer.teach(folder if label is None else {label: folder}, **settings), project)
+
+
+def _extractors(project: Path, address: str | None, device: str, threads: int | None) -> AbstractContextManager[Any]:
+    if not address:
+        return nullcontext()
+    from ..cluster.frozen_features import cluster_extractors
+
+    return cluster_extractors(project, address, device, threads, warn)

@@ -4,6 +4,7 @@ import gc
 import importlib
 import os
 import socket
+import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
@@ -15,16 +16,20 @@ import ray
 
 from ..evaluation import RecallCheck, Score
 from ..evaluation.categories import History, Trial, follow_protocol
-from ..evaluation.metrics import Labels
+from ..evaluation.metrics import Floats, Labels
 from ..learner.host import release
+from ..learner.inference.predictor import Extractor
+from ..learner.models.feature_table import FeatureTable, shared_tables
 from ..learner.runs.loop import Assignment
 from ..learner.runs.plan import Plan
 from ..memory import ClassIndex, InputError, Memory, Samples, Store
 from ..memory.allocator import collect_seldom, keep_freed_memory
 from ..memory.copies import Parcel, parcel_of
+from ..memory.decoding import Pixels
 from ..memory.index import Split
 from ..memory.ledger import Spent
-from ..memory.packed_pixels import AnyPixels
+from ..memory.packed_pixels import AnyPixels, PackedPixels
+from ..memory.reading import Permit
 from ..memory.records import Ids
 from .calls import Remote
 from .metrics import Metrics
@@ -125,18 +130,31 @@ class MemoryActor(Actor, Memory):
 class ComputingActor(Actor):
     """Serves any run that has its memory, so that a sweep's points can take turns on it."""
 
-    def start(self, memory: Any, drivers_version: str) -> None:
+    def start(self, memory: Any, drivers_version: str, *tables: FeatureTable) -> None:
         """Apart from the constructor, whose errors reach the driver only as a dead actor."""
         restore_home()
         if (here := release()) != drivers_version:
             raise InputError(f"{socket.gethostname()} has AMU {here}: install {drivers_version} on every node")
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus())  # an actor without any would see them all
         self._memory = cast(Memory, RemoteMemory(memory))
+        shared_tables.extend(tables)
         collect_seldom()
         importlib.import_module("..learner.runs.in_process", __package__)  # loads torch while the others do
 
 
+class SentBackbone(NamedTuple):
+    """A project's backbone for workers that can't see its folder. `files` refers to their content, by name."""
+
+    name: str
+    files: Any
+    int8: bool
+    device: str
+    threads: int
+
+
 class EvaluatorActor(ComputingActor):
+    _extractor: tuple[str, Extractor] | None = None
+
     def check(self, plan: Plan, snapshot: bytes, images: AnyPixels, labels: Labels) -> RecallCheck:
         from ..learner.runs.evaluator import Evaluator
 
@@ -146,6 +164,29 @@ class EvaluatorActor(ComputingActor):
         from ..learner.runs.evaluator import Evaluator
 
         return Evaluator(plan, self._memory).score(task, checkpoint, scoring_key)
+
+    def frozen_features(self, plan: Plan, images: Permit) -> FeatureTable:
+        """Of some stored images, as the plan's frozen backbone gives them."""
+        from ..learner.models.frozen_backbone import FrozenBackbone
+        from ..learner.models.hardware import Hardware, within_memory
+
+        hardware, samples = Hardware.claim(plan.settings.device, plan.threads), self._memory._fetch(images)
+        pixels = PackedPixels.of(samples, plan.image_size, plan.framing, plan.threads)
+        with within_memory():
+            extractor = cast(FrozenBackbone, plan.parts.backbone()).extractor(hardware)
+            mirrorings = (False, True) if plan.settings.averages_flips else (False,)
+            return FeatureTable.joined([extractor.table(pixels, mirrored) for mirrored in mirrorings])
+
+    def project_features(self, backbone: SentBackbone, pixels: Pixels) -> Floats:
+        if self._extractor is None or self._extractor[0] != backbone.name:
+            from ..learner.models.engine import Engine
+
+            with tempfile.TemporaryDirectory() as folder:
+                for name, content in ray.get(backbone.files).items():
+                    Path(folder, name).write_bytes(content)
+                engine = Engine(backbone.device, backbone.threads, False, lambda _: None)
+                self._extractor = backbone.name, engine.extractor(Path(folder, backbone.name), backbone.int8)
+        return self._extractor[1](pixels)
 
     def follow_protocol(self, learner: Any, trial: Trial, seed: int) -> History:
         restore_home()

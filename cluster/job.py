@@ -12,6 +12,7 @@ from ..learner.runs.cache import TaskCache
 from ..learner.runs.data import Data, require_no_exclusion
 from ..learner.runs.folder import RunFolder
 from ..learner.runs.loop import Workers, learn_tasks, load_results
+from ..learner.runs.plan import Plan
 from ..learner.runs.preparation import prepare
 from ..learner.runs.saving import save_model
 from ..learner.settings import Settings
@@ -47,7 +48,7 @@ def run(
         results = load_results(job, observer)
         if not results.complete:
             with start_workers(
-                job.store, settings, resource_request(settings, nodes, job.plan.threads), observer
+                job.store, settings, [job.plan], resource_request(settings, nodes, job.plan.threads), observer
             ) as workers:
                 for account in replaced:
                     workers.memory.remove_run(*account)
@@ -103,8 +104,10 @@ def opened(
 
 
 @contextmanager
-def start_workers(store: Path, settings: Settings, request: ResourceRequest, observer: Observer) -> Iterator[Workers]:
-    """Workers in this process, on the cluster that `opened` joined, or on a private Ray."""
+def start_workers(
+    store: Path, settings: Settings, plans: Sequence[Plan], request: ResourceRequest, observer: Observer
+) -> Iterator[Workers]:
+    """Workers for these plans: in this process, on the cluster that `opened` joined, or on a private Ray."""
     if settings.in_process:
         from ..learner.runs.in_process import LocalWorkers
 
@@ -113,10 +116,12 @@ def start_workers(store: Path, settings: Settings, request: ResourceRequest, obs
             yield workers
         return
     with nullcontext() if settings.address else _on_this_machine(settings.device, observer):
+        from .frozen_features import tables_for
         from .pool import Pool
         from .server import find_server, start_memory
 
-        with closing(Pool(find_server(store) or start_memory(store), request, observer.notice)) as pool:
+        memory = find_server(store) or start_memory(store)
+        with closing(Pool(memory, request, observer.notice, tables_for(plans, memory, request, observer))) as pool:
             observer.notice(pool.announcement(settings.device))
             yield pool
 

@@ -4,7 +4,7 @@ There is one rule of recovery: make the group again, and redo the task.
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -21,13 +21,18 @@ from .resources import Node, ResourceRequest
 from .worker_group import WorkerGroup
 
 ATTEMPTS = 3  # a task that kills its worker would otherwise go on for ever
+Part = TypeVar("Part")
 Result = TypeVar("Result")
 
 
 class Pool:
     """A group joins once Ray has found room for it, so no run waits for one that other jobs keep out."""
 
-    def __init__(self, memory: Any, request: ResourceRequest, tell: Callable[[str], None]) -> None:
+    def __init__(
+        self, memory: Any, request: ResourceRequest, tell: Callable[[str], None], tables: Sequence[Any] = ()
+    ) -> None:
+        """`tables` refer to frozen features for every worker."""
+        self._tables = tables
         nodes = nodes_with({})
         self.memory, self._memory_actor, self._tell = cast(Memory, Remote(memory)), memory, tell
         self.learners = self._startable = request.wanted(nodes)
@@ -43,7 +48,7 @@ class Pool:
         self._idle: SimpleQueue[WorkerGroup | Exception] = SimpleQueue()
         self._tell_wait = tell if request.on_cluster else lambda _: None  # a private Ray has no other work to wait for
         self._capacity_wait = CapacityWait(self._demand, self._tell_wait, AUTOSCALER_SECONDS, self._workers)
-        self._starting, self._scoring = ThreadPoolExecutor(self.learners), ThreadPoolExecutor(self.learners)
+        self._starting, self._calling = ThreadPoolExecutor(self.learners), ThreadPoolExecutor(self.learners)
         self._lock, self._closed = threading.Lock(), False
         for _ in range(self.learners):
             self._starting.submit(self._start_group)
@@ -84,10 +89,16 @@ class Pool:
                     return beside.result()
             return self._on_a_group(lambda group: start(group).result(), doing)
 
-        future = self._scoring.submit(finish)
+        future = self._calling.submit(finish)
         if not beside:
             future.result()
         return future
+
+    def map(self, work: Callable[[Any, Part], Result], parts: Iterable[Part], doing: str) -> Iterator[Result]:
+        """What `work(learner, part)` gives for each part in turn. Whichever learners are free compute them."""
+        return self._calling.map(
+            lambda part: self._on_a_group(lambda group: work(Remote(group.learner), part), doing), parts
+        )
 
     def close(self) -> None:
         """Calls that are waiting, in any thread, fail."""
@@ -96,7 +107,7 @@ class Pool:
         self._idle.put(WorkerLost("the job was stopped"))
         for group in list(self._groups):
             group.shutdown()
-        for threads in self._starting, self._scoring:
+        for threads in self._starting, self._calling:
             threads.shutdown()
 
     def _on_a_group(self, work: Callable[[WorkerGroup], Result], doing: str, attempts: int = ATTEMPTS) -> Result:
@@ -156,7 +167,7 @@ class Pool:
         try:
             group.await_capacity()
             self._placed.add(group)
-            group.start(self._memory_actor)
+            group.start(self._memory_actor, self._tables)
             self._idle.put(group)
         except Exception as error:
             self._shutdown(group)

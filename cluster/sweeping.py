@@ -59,7 +59,7 @@ def sweep(
         tell = partial(observer.sweeping, len(left), len(left) - len(waiting), prepared.merged)
         if waiting:
             needed = request(max(plan.threads for _, plan in waiting), runs=len(waiting))
-            with start_workers(prepared.store, settings, needed, observer) as workers:
+            with start_workers(prepared.store, settings, [plan for _, plan in waiting], needed, observer) as workers:
                 for account in replaced:
                     workers.memory.remove_run(*account)
                 tell(min(workers.learners, needed.learners(nodes)), images, prepared.manifest.notes)

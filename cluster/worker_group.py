@@ -1,7 +1,7 @@
 """A learner actor and its evaluators, placed so that their compute threads never outnumber the cores."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -40,13 +40,14 @@ class WorkerGroup:
     def await_capacity(self) -> None:
         Remote(self.learner).gpus()
 
-    def start(self, memory: Any) -> None:
+    def start(self, memory: Any, tables: Sequence[Any] = ()) -> None:
+        """`tables` refer to frozen features that have been computed already."""
         learner = Remote(self.learner)
         self.checker = self.learner
         if not learner.gpus():  # actors that ask for no CPU start even when all are held
             self.checker = self._create(EvaluatorActor, num_cpus=0, scheduling_strategy=on_node(learner.node()))
         self.scorer = self.scorer or self.checker
-        for start in [actor.start.remote(memory, release()) for actor in self._actors]:
+        for start in [actor.start.remote(memory, release(), *tables) for actor in self._actors]:
             Call(start).result()
         if self.assistants:
             workers = [self.learner, *self.assistants]

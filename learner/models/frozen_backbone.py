@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from ...evaluation.metrics import Floats
-from ...memory.decoding import Pixels
-from ...memory.packed_pixels import AnyPixels
+from ...memory.packed_pixels import AnyPixels, PackedPixels
 from ..inference.backbone_file import weights_digest
 from .extractor import PretrainedExtractor
+from .feature_table import FeatureTable, shared_tables
 from .hardware import Hardware
 from .pretrained import Pretrained
 
@@ -22,25 +22,41 @@ IMAGES_AT_ONCE = 512
 
 
 class CachingExtractor(PretrainedExtractor):
-    """Computes features only for images that this process has not seen."""
+    """Decodes and computes only the images that neither this process has seen nor a shared table has."""
 
-    def __init__(self, backbone: Pretrained, hardware: Hardware) -> None:
+    def __init__(self, backbone: Pretrained, hardware: Hardware, source: object) -> None:
+        """`source` tells this backbone from any other."""
         super().__init__(backbone, hardware)
-        self._cache: OrderedDict[bytes, Floats] = OrderedDict()
+        self._cache, self._source = OrderedDict[bytes, Floats](), source
 
     def features(self, pixels: AnyPixels, mirrored: bool = False) -> Tensor:
-        portions = (np.asarray(pixels[at : at + IMAGES_AT_ONCE]) for at in range(0, len(pixels), IMAGES_AT_ONCE))
-        return torch.cat([self._remembered(part[:, :, ::-1] if mirrored else part) for part in portions])
+        assert isinstance(pixels, PackedPixels)
+        parts = [
+            self._remembered(pixels[at : at + IMAGES_AT_ONCE], mirrored) for at in range(0, len(pixels), IMAGES_AT_ONCE)
+        ]
+        return torch.from_numpy(np.concatenate(parts)).to(self._hardware.device)
 
-    def _remembered(self, pixels: Pixels) -> Tensor:
-        keys = [hashlib.sha256(np.ascontiguousarray(image).data).digest() for image in pixels]
-        if unseen := [position for position, key in enumerate(keys) if key not in self._cache]:
-            computed = super().features(pixels[unseen]).cpu().numpy()
-            self._cache.update(zip((keys[position] for position in unseen), computed, strict=True))
-        features = np.array([self._cache[key] for key in keys])
+    def table(self, pixels: PackedPixels, mirrored: bool) -> FeatureTable:
+        """Of these images, for other processes."""
+        return FeatureTable.of(self._keys(pixels, mirrored), super().features(pixels, mirrored).cpu().numpy())
+
+    def _remembered(self, pixels: PackedPixels, mirrored: bool) -> Floats:
+        keys = self._keys(pixels, mirrored)
+        found = {key: self._cache[key] for key in keys if key in self._cache}
+        for table in shared_tables:
+            found |= table.look_up(keys)
+        if unseen := [position for position, key in enumerate(keys) if key not in found]:
+            computed = super().features(pixels[np.array(unseen)], mirrored).cpu().numpy()
+            new = dict(zip((keys[position] for position in unseen), computed, strict=True))
+            found |= new
+            self._cache.update(new)
         while len(self._cache) > MOST_CACHED:
             self._cache.popitem(last=False)
-        return torch.from_numpy(features).to(self._hardware.device)
+        return np.array([found[key] for key in keys])
+
+    def _keys(self, pixels: PackedPixels, mirrored: bool) -> list[bytes]:
+        how = repr((self._source, pixels.framing, mirrored)).encode()
+        return [hashlib.sha256(how + record.tobytes()).hexdigest()[:32].encode() for record in pixels.records]
 
 
 class FrozenBackbone(nn.Module):
@@ -60,4 +76,5 @@ def _loaded(name: str, image_size: int, weights: str) -> Pretrained:
 
 @lru_cache(2)
 def _extractor(name: str, image_size: int, weights: str, hardware: Hardware) -> CachingExtractor:
-    return CachingExtractor(copy.deepcopy(_loaded(name, image_size, weights)), hardware)
+    source = name, image_size, weights
+    return CachingExtractor(copy.deepcopy(_loaded(*source)), hardware, source)

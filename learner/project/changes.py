@@ -1,6 +1,6 @@
 """The changes to a project: teach, review, rename, undo and the rest. Each ends by fitting the classifier anew."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -15,13 +15,11 @@ from ...memory.forget import find_images
 from ...memory.sources.names import role_of
 from ..inference.backbone_file import trained_on
 from ..inference.saved_model import ModelDescription, SavedModel
-from ..models.engine import Engine
-from ..progress import Observer
 from ..settings import Settings
 from .dataset import DatasetVersion
 from .extraction import Extraction
 from .fitting import fit
-from .folder import Manifest, Project, ProjectFolder, Version
+from .folder import Manifest, Project, Version
 from .forgetting import images_of, purge_removed
 from .inputs import class_name, respelled, speller
 from .labelled import add_images
@@ -35,15 +33,13 @@ MOST_UNDOS = 10
 
 
 class Change:
-    """One change to `project`, under the folder's lock. `engine` is called only if features must be computed."""
+    """One change to `project`, under its folder's lock."""
 
-    def __init__(
-        self, folder: ProjectFolder, project: Project, engine: Callable[[], Engine], observer: Observer
-    ) -> None:
-        self._folder, self._project, self._observer = folder, project, observer
+    def __init__(self, project: Project, extraction: Extraction) -> None:
+        self._project, self._extraction = project, extraction
+        self._folder, self._observer = extraction.folder, extraction.observer
         self._versions, self._undone = project.manifest.versions, project.manifest.undone
-        self._dataset = folder.dataset(self._versions)
-        self._extraction = Extraction(folder, engine, observer)
+        self._dataset = self._folder.dataset(self._versions)
 
     def teach(self, source: Source, settings: Settings) -> Metrics:
         version = next_version(self._folder, self._versions[-1] if self._versions else None, settings)

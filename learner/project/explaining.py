@@ -35,7 +35,7 @@ class Neighbour(NamedTuple):
 
 @dataclass(frozen=True)
 class Explanation:
-    """`image` is the part that the model sees, and `heat` a grid over it: high where blurring weakens the answer.
+    """`image` is the part that the model sees, and `heat` a grid over it: high where covering it weakens the answer.
 
     An image that can't be read has only its `prediction`, and a run's model has no `neighbours`.
     """

@@ -1,11 +1,12 @@
 """The features of a project's images: those that are kept, and the rest computed."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from ...evaluation.metrics import Floats
 from ...memory.decoding import Pixels
 from ...memory.records import Ids
-from ..inference.predictor import portions
+from ..inference.predictor import Extractor, portions
 from ..models.engine import Engine
 from ..models.onnx_files import graphs_of
 from ..prefetch import prefetched
@@ -14,12 +15,21 @@ from .features import FeatureCache
 from .folder import ProjectFolder, Version
 from .stored_images import StoredImages
 
+Extractors = Callable[[Path, bool], Extractor]  # as `Engine.extractor`
+
 
 class Extraction:
-    """`engine` is called only if features must be computed. `notes` say what was computed where."""
+    """`engine` is called only if features must be computed, and `extractors` can stand in for it. `notes` say what was
+    computed where."""
 
-    def __init__(self, folder: ProjectFolder, engine: Callable[[], Engine], observer: Observer) -> None:
-        self.folder, self.engine, self.observer = folder, engine, observer
+    def __init__(
+        self,
+        folder: ProjectFolder,
+        engine: Callable[[], Engine],
+        observer: Observer,
+        extractors: Extractors | None = None,
+    ) -> None:
+        self.folder, self.engine, self.observer, self._extractors = folder, engine, observer, extractors
         self.notes: list[str] = []
 
     def features(self, version: Version, ids: Ids, stored: StoredImages) -> Floats:
@@ -27,7 +37,7 @@ class Extraction:
         kept = FeatureCache(self.folder.features / version.features)
         if len(lacking := kept.lacking(ids)):
             engine = self.engine()
-            extractor = engine.extractor(self.folder.backbone(version), version.int8)
+            extractor = (self._extractors or engine.extractor)(self.folder.backbone(version), version.int8)
 
             def decoded(part: Ids) -> Pixels:
                 return stored.pixels(part, version.image_size, version.framing, engine.threads)

@@ -21,6 +21,7 @@ from ..progress import Observer
 from ..runs.folder import RunFolder
 from ..runs.saving import model_folder
 from ..settings import Settings
+from .extraction import Extraction, Extractors
 from .folder import Manifest, Project, ProjectFolder, Version
 from .inputs import Images, Teachable, as_source, items_of, require_clear_classes
 from .operating_point import OperatingPoint
@@ -51,8 +52,13 @@ class Recognizer:
         threads: int | None = None,
         float32: bool = False,
         observer: Observer | None = None,
+        extractors: Extractors | None = None,
     ) -> None:
-        """Without `float32`, a transformer computes in int8 on a CPU, and any backbone in 16 bits on a GPU."""
+        """Without `float32`, a transformer computes in int8 on a CPU, and any backbone in 16 bits on a GPU.
+
+        `extractors` compute a teach's features elsewhere: `amu teach --address` gives a cluster's.
+        """
+        self._extractors = extractors
         place = Settings.checked({"device": device, "threads": threads})
         self._folder, self._observer = ProjectFolder(Path(project).absolute()), observer or Observer()
         self._read: tuple[object, ModelFile] | None = None
@@ -234,7 +240,7 @@ class Recognizer:
         from .changes import Change
 
         with self._folder.locked(self._observer.notice, create) as project:
-            yield Change(self._folder, project, self._engine, self._observer)
+            yield Change(project, Extraction(self._folder, self._engine, self._observer, self._extractors))
 
 
 def _name_or_id(item: Item, tones: Tones) -> str:

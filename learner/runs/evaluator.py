@@ -13,11 +13,11 @@ from torch import Tensor
 from ...evaluation import RecallCheck, Score, check_recall, score
 from ...evaluation.metrics import Calibration, Labels
 from ...memory import Memory, Samples
-from ...memory.decoding import Pixels
 from ...memory.packed_pixels import AnyPixels
 from ..inference.classifier import calibrate
 from ..models.hardware import Hardware, within_memory
 from ..models.inference_model import InferenceModel, nearest_mean, top_class, top_classes
+from ..training.exemplars import Images
 from .checkpoint import Checkpoint, load_snapshot
 from .plan import Plan
 
@@ -40,14 +40,14 @@ class Evaluator:
         """The accuracy of a task's checkpoint by each kind of inference, on all classes taught by then."""
         checkpoint = Checkpoint.from_bytes(content, self._plan.parts.backbone)
         model = InferenceModel(checkpoint.network, self._hardware)
-        classes = self._plan.classes_after(task)
+        plan, classes = self._plan, self._plan.classes_after(task)
         counts: list[int] = []
 
-        def decoded() -> Iterator[Pixels]:
+        def decoded() -> Iterator[AnyPixels]:
             for samples in self._scoring_images(classes, scoring_key):
                 counts.append(len(samples))
                 if samples:
-                    yield samples.pixels(self._plan.image_size, self._plan.threads, self._plan.framing)
+                    yield Images.decode(samples, plan.image_size, plan.framing, later=plan.settings.frozen).pixels
 
         features = torch.cat([*model.features_of_each(decoded(), self._plan.settings.averages_flips)])
         predictions = {"cnn": top_class(features, model.logits), "nme": nearest_mean(features, checkpoint.means)}

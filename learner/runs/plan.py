@@ -69,7 +69,8 @@ class Plan:
 
     def decodes_late(self, task: int) -> bool:
         """Whether the task's images stay compressed, and are decoded batch by batch. That changes no result."""
-        if self.settings.resized_crop is not None:  # which needs the stored images
+        # Resized crops need the stored images, and frozen features are looked up by them.
+        if self.settings.resized_crop is not None or self.settings.frozen:
             return True
         budget = self.exemplars_after(max(task - 1, 0))
         images = sum(self.sizes[name] for name in self.tasks[task])

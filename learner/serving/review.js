@@ -144,7 +144,7 @@ async function undo() {
 const actions = {
   back: () => go(position - 1),
   skip: () => go(position + 1),
-  why: () => whileBusy("Blurring each part in turn…", explain),
+  why: () => whileBusy("Covering each part in turn…", explain),
   teach: () => whileBusy("Teaching…", teach),
   undo: () => whileBusy("Undoing…", undo),
 };

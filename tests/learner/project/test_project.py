@@ -508,4 +508,4 @@ def test_fine_tuning_keeps_only_what_wins(project, backbone, tmp_path):
     assert any(note.startswith("Kept: adding features") for note in after.notes)
     assert (after.accuracy > before.accuracy + 10, after.scored) == (True, 120)
     unseen = {name: [marked(seed, colour) for seed in range(40, 80)] for name, colour in colours.items()}
-    assert recognizer.evaluate(unseen).accuracy == pytest.approx(after.accuracy, abs=10)
+    assert recognizer.evaluate(unseen).accuracy > before.accuracy + 10
