@@ -74,7 +74,7 @@ def pipeline(files: list[Path], out: Path) -> None:
     ingest(out / "one-class", open_source(out / "files"))
     with Store(out / "one-class") as store:
         images = Images.decode(store.fetch("train", {"class": store.classes()["class"].train}), SIDE, "whole", True)
-    cpu = Hardware(torch.device("cpu"), torch.float32)
+    cpu = Hardware.claim("cpu", allowed_cores()).in_float32()
     ours = TrainingSet({"class": images}, {}, Settings(resized_crop=0.08).with_recipe(), 0, cpu).batches
     steps = [transforms.RandomResizedCrop(SIDE), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
     dataset = datasets.ImageFolder(folder.parent, transforms.Compose([*steps, transforms.Normalize(0.47, 0.25)]))

@@ -2,19 +2,16 @@
 
 import tempfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from math import ceil, prod
+from math import prod
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from .decoding import Framing, Pixels
-from .records import decode
-from .samples import Samples, explaining_damage
+from .samples import Samples
 
 MOST_IN_MEMORY = 16 << 20  # of one class. A mapped file stays open, so small ones are not worth it
 
@@ -52,18 +49,6 @@ class PackedPixels:
         return Samples.of(np.arange(len(self)), [each.data for each in self.records]).pixels(
             self.side, self.threads, self.framing
         )
-
-    def crops(self, boxes: NDArray[np.floating]) -> Pixels:
-        """A part of each stored image, as a square. A box is left, top, right and bottom, from 0 to 1."""
-
-        def crop(record: NDArray[np.uint8], box: list[float]) -> Pixels:
-            left, top, right, bottom = box
-            image = decode(record.data, ceil(self.side / min(right - left, bottom - top)))
-            inside = left * image.width, top * image.height, right * image.width, bottom * image.height
-            return np.asarray(image.resize((self.side, self.side), Image.Resampling.BILINEAR, inside))
-
-        with explaining_damage(), ThreadPoolExecutor(self.threads) as pool:
-            return np.stack(list(pool.map(crop, self.records, boxes.tolist())))
 
 
 def _on_disk(packed: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ...memory.files import damaged, file_stamp
 from ..inference.backbone_file import REMEDY, describe
+from ..inference.onnx_extractor import OnnxExtractor
 from ..inference.predictor import Predictor
 from ..inference.saved_model import BACKBONES, FLOAT32_SUFFIX, MODEL_FILE, SavedModel
 from ..models.onnx_files import graphs_of
@@ -67,8 +68,10 @@ class LiveModel:
             _require_whole(model.backbone)
             _convert(model.backbone)
             recognizer = self._open()  # the last one may hold a backbone that was loaded from other files
-        stamp = _backbone_stamp(model)
-        self._predictor, self.recognizer, self._backbone = recognizer.predictor(), recognizer, stamp
+        stamp, predictor = _backbone_stamp(model), recognizer.predictor()
+        if isinstance(predictor.extractor, OnnxExtractor):
+            predictor.extractor.hasten_lone_images()
+        self._predictor, self.recognizer, self._backbone = predictor, recognizer, stamp
 
 
 def _backbone_stamp(model: SavedModel) -> object:

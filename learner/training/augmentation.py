@@ -1,12 +1,19 @@
 """Stronger augmentation, on whole batches. The host makes the random choices, and the device does the work."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from math import sqrt
+from math import ceil, floor, sqrt
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
+from torch.nn import functional
 
+from ...memory.decoding import Pixels
+from ...memory.packed_pixels import PackedPixels
+from ...memory.records import decode
+from ...memory.samples import explaining_damage
 from ..inference.backbone_file import PIXEL_MEAN
 from ..models.hardware import Hardware
 
@@ -53,6 +60,26 @@ def random_boxes(count: int, least_area: float, random: Generator) -> Tensor:
     width, height = (area * ratio).sqrt(), (area / ratio).sqrt()
     left, top = across * (1 - width), down * (1 - height)
     return torch.stack([left, top, left + width, top + height], 1).clamp(0, 1)
+
+
+def resized_crops(pixels: PackedPixels, boxes: Tensor) -> Pixels:
+    """A part of each stored image, as a square. `boxes` are as from `random_boxes`."""
+    side = pixels.side
+    squares = torch.empty((len(pixels), side, side, 3), dtype=torch.uint8)
+
+    def fill(position: int, box: list[float]) -> None:
+        left, top, right, bottom = box
+        image = decode(pixels.records[position].data, ceil(side / min(right - left, bottom - top)))
+        width, height = image.size
+        part = image.crop((floor(left * width), floor(top * height), ceil(right * width), ceil(bottom * height)))
+        # On channels-last bytes, torch resizes over twice as fast as Pillow.
+        part_as_batch = torch.from_numpy(np.array(part))[None].permute(0, 3, 1, 2)
+        resized = functional.interpolate(part_as_batch, (side, side), mode="bilinear", antialias=True)
+        squares[position].numpy()[:] = resized[0].permute(1, 2, 0).numpy()
+
+    with explaining_damage(), ThreadPoolExecutor(pixels.threads) as pool:
+        list(pool.map(fill, range(len(pixels)), boxes.tolist()))
+    return squares.numpy()
 
 
 class Mixed(NamedTuple):

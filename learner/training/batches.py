@@ -14,7 +14,7 @@ from ...memory.packed_pixels import AnyPixels, join_pixels
 from ..models.hardware import Hardware
 from ..models.inputs import as_input
 from ..prefetch import prefetched
-from .augmentation import Distortion, random_boxes
+from .augmentation import Distortion, random_boxes, resized_crops
 from .data_parallel import ALONE, Worker
 
 
@@ -115,11 +115,11 @@ class Batches:
             return repeat(None)
         if isinstance(pixels, np.ndarray):
             return (pixels[chosen.numpy()] for chosen in selections)
-        boxes = random_boxes(len(pixels), self._least_area, self._random).numpy() if self._least_area else None
+        boxes = random_boxes(len(pixels), self._least_area, self._random) if self._least_area else None
 
         def decoded(chosen: Tensor) -> Pixels:
             part = pixels[chosen.numpy()]
-            return np.asarray(part) if boxes is None else part.crops(boxes[chosen.numpy()])
+            return np.asarray(part) if boxes is None else resized_crops(part, boxes[chosen])
 
         return (images for _, images in prefetched(decoded, selections))
 
@@ -132,6 +132,9 @@ class Batches:
         shifts = torch.randint(-self._pad, self._pad + 1, (2, count, 1), generator=self._random)
         mirrored = self._mirrored.index_select(0, chosen) ^ self._flip  # taking turns shows both sides soonest
         self._mirrored.index_copy_(0, chosen, mirrored)
+        if on_host is not None and not self._pad:  # large images, for which a gather's positions would be slow
+            images, turned = upload(torch.from_numpy(on_host)), upload(mirrored.nonzero().flatten())
+            return images.index_copy_(0, turned, images.index_select(0, turned).flip(2)), upload(chosen)
         rows, columns = _reflect(shifts + torch.arange(side), side)
         columns = torch.where(mirrored[:, None], side - 1 - columns, columns)
         if self._resident is not None:

@@ -63,6 +63,8 @@ def test_int8_is_near_float32_and_never_depends_on_other_images_or_on_threads(pr
     together = shares(Recognizer(project, device="cpu", threads=2), files)
     alone = Recognizer(project, device="cpu", threads=1)
     assert np.array_equal(together, np.concatenate([shares(alone, file) for file in files]))
+    (hastened := Recognizer(project, device="cpu", threads=2)).predictor().extractor.hasten_lone_images()
+    assert np.array_equal(together, np.concatenate([shares(hastened, file) for file in files]))
     assert 0 < np.abs(together - shares(Recognizer(project, float32=True), files)).mean() < 0.02
 
 

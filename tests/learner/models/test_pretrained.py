@@ -54,7 +54,7 @@ def test_a_frozen_run_looks_at_each_image_once_resumes_and_ends_as_one_task_woul
 ):
     looked, look = [], FeatureExtractor.features
     monkeypatch.setattr(
-        FeatureExtractor, "features", lambda self, pixels: looked.append(len(pixels)) or look(self, pixels)
+        FeatureExtractor, "features", lambda self, pixels, *how: looked.append(len(pixels)) or look(self, pixels, *how)
     )
     frozen = {"recipe": "pretrained", "backbone": str(backbone), "image_size": 48}
     results, folder = quick_run(data, tmp_path / "three", **frozen), RunFolder(tmp_path / "three")

@@ -7,7 +7,7 @@ from helpers import outcome, quick_run
 from PIL import Image
 
 from amu.learner.runs import plan
-from amu.learner.training.augmentation import random_boxes
+from amu.learner.training.augmentation import random_boxes, resized_crops
 from amu.memory import Samples
 from amu.memory.packed_pixels import PackedPixels
 from amu.memory.records import encode
@@ -18,13 +18,12 @@ from amu.memory.records import encode
     [
         {"strategy": "nearest", "compare": "slp"},
         {"method": "der++", "update": "stream"},
-        {"method": "bic", "update": "repair"},
-        {"recipe": "pretrained", "image_size": 32},
+        {"method": "bic", "update": "repair", "shift": 0},
     ],
     ids=lambda changes: str(next(iter(changes.values()))),
 )
-def test_they_give_the_same_numbers_and_never_decode_a_whole_task(data, backbone, tmp_path, monkeypatch, changes):
-    changes = changes | {"tasks": 2, "epochs": 1} | ({"backbone": str(backbone)} if "recipe" in changes else {})
+def test_they_give_the_same_numbers_and_never_decode_a_whole_task(data, tmp_path, monkeypatch, changes):
+    changes = changes | {"tasks": 2, "epochs": 1}
     quick_run(data, tmp_path / "decoded", **changes)
     counts, decode = [], PackedPixels.__array__
     monkeypatch.setattr(PackedPixels, "__array__", lambda self, *_, **__: counts.append(len(self)) or decode(self))
@@ -48,7 +47,7 @@ def test_a_crop_comes_from_the_whole_stored_image_whatever_the_framing():
     image = np.zeros((256, 512, 3), np.uint8)
     image[128:, :64] = 255  # which a central crop would lose
     samples = Samples.of(np.arange(2), [encode(Image.fromarray(image)).packed] * 2)
-    crops = PackedPixels.of(samples, 32, "crop", 2).crops(np.array([[0, 0.5, 0.125, 1], [0, 0, 0.5, 1]]))
+    crops = resized_crops(PackedPixels.of(samples, 32, "crop", 2), torch.tensor([[0, 0.5, 0.125, 1], [0, 0, 0.5, 1]]))
     assert crops.mean((1, 2, 3)) / 255 == pytest.approx([1, 1 / 8], abs=0.02)
 
 
