@@ -71,7 +71,7 @@ def thresholds_for(
 
 
 def _lowest_threshold(confidence: Floats, wrong: NDArray[np.bool_], groups: Positions, point: OperatingPoint) -> float:
-    """As in conformal risk control (Angelopoulos et al. 2024), the risk must be met even if one more group of the usual
+    """As in conformal risk control, the risk must be met even if one more group of the usual
     size went all wrong. Without that, it would hold on these images alone."""
     if not len(confidence):
         return NEVER
