@@ -26,6 +26,7 @@ CLASSES = 20
 RUNS = {
     "the defaults, through Ray": {"in_process": False},
     "--method balanced": {"method": "balanced"},
+    "--method balanced --no-cuda-graphs": {"method": "balanced", "cuda_graphs": False},
     "--method balanced --batch-size 512": {"method": "balanced", "batch_size": 512},
     "--method balanced --recipe best": {"method": "balanced", "recipe": "best"},
     "--recipe paper": {"recipe": "paper"},

@@ -3,8 +3,8 @@
     python benchmarks/serving.py PROJECT PHOTOS overhead beside load
 
 PROJECT has the default backbone, and is copied. PHOTOS is a folder of JPEGs. `overhead` times single requests in turns
-with the library. `beside` times both services in turns, with one client and with eight. `load` has 32 clients for a
-minute, while classes are taught.
+with the library, both on one core. `beside` times both services in turns, with one client and with eight. `load` has
+32 clients for a minute, while classes are taught.
 """
 
 import argparse
@@ -89,8 +89,12 @@ def answers(port: int, photos: list[bytes], clients: int, seconds: float) -> tup
 
 
 def overhead(project: Path, photos: list[bytes]) -> None:
-    with running(AMU, "serve", project) as (_, port):
-        connection, recognizer, pairs = http.client.HTTPConnection("127.0.0.1", port), Recognizer(project), []
+    with running(AMU, "serve", project, "--threads=1") as (_, port):
+        connection, recognizer, pairs = (
+            http.client.HTTPConnection("127.0.0.1", port),
+            Recognizer(project, threads=1),
+            [],
+        )
         recognizer.predict(photos[0])
         for photo in photos[:100]:
             started = time.perf_counter()

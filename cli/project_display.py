@@ -56,6 +56,8 @@ class ProjectDisplay(Terminal):
         self._undone(metrics)
 
     def operating_point(self, metrics: Metrics, version: Version) -> None:
+        for note in metrics.notes:
+            self._say(note)
         if version.operating_point and metrics.answers:
             self._say(f"Operating point: {version.operating_point.in_words()}.")
             self._say(f"In cross-validation: {metrics.answers.in_words()}")
@@ -141,4 +143,8 @@ def _record(prediction: Prediction) -> dict[str, Any]:
     record = {key: getattr(prediction, key) for key in ("path", "label", "confidence", "unfamiliar")}
     for rank, (label, share) in enumerate(_runners_up(prediction), 2):
         record |= {f"label_{rank}": label, f"confidence_{rank}": share}
-    return record | {"error": prediction.error, "unsure": prediction.unsure}
+    return record | {
+        "error": prediction.error,
+        "unsure": prediction.unsure,
+        "likeliest": next(iter(prediction.top), None),
+    }

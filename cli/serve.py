@@ -23,6 +23,7 @@ def serve(
     port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8000,
     host: str = "127.0.0.1",
     unlabelled: Path | None = None,
+    review: bool = True,
     float32: Float32 = False,
     device: Device = "auto",
     threads: int | None = None,
@@ -38,6 +39,8 @@ def serve(
         The address to listen on. Any but loopback needs a token in the variable AMU_TOKEN.
     unlabelled
         A folder of images to label on the review page.
+    review
+        Offer a project's review page.
     threads
         How many images are computed at once. Default: one for each core.
     """
@@ -53,9 +56,9 @@ def serve(
             f"serving on {host} takes a token of {SHORTEST_TOKEN} or more ASCII characters: "
             "export AMU_TOKEN=$(openssl rand -hex 32)"
         )
-    key = None if RunFolder(model).manifest.exists() else secrets.token_urlsafe(24)
+    key = secrets.token_urlsafe(24) if review and not RunFolder(model).manifest.exists() else None
     if unlabelled and not key:
-        raise InputError(f"{model} holds a run, and only a project can be reviewed: leave --unlabelled out")
+        raise InputError("--unlabelled is for the review page, which needs a project and can't go with --no-review")
     with _listen(host, port) as listener:
         app = create_app(
             model,

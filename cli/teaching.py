@@ -75,7 +75,9 @@ def teach(
     }
     with (
         _extractors(project, address, device, threads) as extractors,
-        opened(project, device="auto" if address else device, threads=threads, extractors=extractors) as (
+        opened(
+            project, device="auto" if address and device == "cuda" else device, threads=threads, extractors=extractors
+        ) as (
             recognizer,
             display,
         ),

@@ -125,6 +125,8 @@ class Settings(BaseModel):
     """How many workers share each batch. Each has a GPU of its own, or else --threads cores."""
     tensorboard: Annotated[bool, Role.PLACE, Role.INDIRECT] = False
     """Also write losses and accuracies as TensorBoard events. Needs the `tensorboard` extra."""
+    cuda_graphs: Annotated[bool, Role.PLACE, Role.INDIRECT] = True
+    """On a GPU, record a training step and replay it, where the method and the backbone allow that."""
     threads: Annotated[int | None, Role.INDIRECT] = Field(None, ge=1)
     """The learner's compute threads. Default: the cores that this process may use, up to 16."""
     device: Annotated[Literal["auto", "cpu", "cuda"], Role.PLACE] = "auto"

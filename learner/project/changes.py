@@ -23,7 +23,7 @@ from .folder import Manifest, Project, Version
 from .forgetting import images_of, purge_removed
 from .inputs import class_name, respelled, speller
 from .labelled import add_images
-from .operating_point import OperatingPoint, thresholds_for
+from .operating_point import OperatingPoint, blank_warning, thresholds_for
 from .packing import pack
 from .reporting import metrics_of, report_of
 from .stored_images import StoredImages
@@ -40,6 +40,7 @@ class Change:
         self._folder, self._observer = extraction.folder, extraction.observer
         self._versions, self._undone = project.manifest.versions, project.manifest.undone
         self._dataset = self._folder.dataset(self._versions)
+        self._insists = False  # on its operating point: only the change that sets one may fail for it
 
     def teach(self, source: Source, settings: Settings) -> Metrics:
         version = next_version(self._folder, self._versions[-1] if self._versions else None, settings)
@@ -100,7 +101,7 @@ class Change:
     def set_operating_point(self, point: OperatingPoint | None) -> Metrics:
         if point and point.good:
             point = point.model_copy(update={"good": self._known_class(point.good)})
-        version = self._following("threshold").model_copy(update={"operating_point": point})
+        version, self._insists = self._following("threshold").model_copy(update={"operating_point": point}), True
         return self._append(version, self._dataset, [])
 
     def rename(self, old: str, new: str) -> Metrics:
@@ -112,6 +113,7 @@ class Change:
         version = self._following("rename")
         if (point := version.operating_point) and point.good == old:
             version.operating_point = point.model_copy(update={"good": new})
+            note += f" The operating point's good class is now {new!r}."
         return self._append(version, self._dataset.renamed(old, new), [note])
 
     def undo(self) -> Metrics:
@@ -144,15 +146,16 @@ class Change:
         def scrubbed(version: Version) -> Version:
             dataset = datasets[version.dataset + version.backbone].without(doomed, names)
             point = version.operating_point
-            point = None if point and point.good in names else point
+            point = None if point and point.good and point.good not in dataset.classes else point
             return version.model_copy(update={"dataset": self._folder.add_dataset(dataset), "operating_point": point})
 
         notes.insert(0, f"Forgot {len(doomed):,} of the images. This can't be undone.")
-        if self._versions and (point := self._versions[-1].operating_point) and point.good in names:
+        versions, undone = [*map(scrubbed, self._versions)], [*map(scrubbed, self._undone)]
+        if versions and self._versions[-1].operating_point != versions[-1].operating_point:
             notes.append("The operating point went with its good class, so every image gets an answer.")
         if any(version.tuned for version in self._versions + self._undone):
             notes.append("The fine-tuned backbone has not unlearned them.")
-        return self._commit([*map(scrubbed, self._versions)], [*map(scrubbed, self._undone)], notes, purge=True)
+        return self._commit(versions, undone, notes, purge=True)
 
     def pack(self, out: Path) -> None:
         pack(self._project, self._with_test_split_marked(), self._extraction, out)
@@ -206,12 +209,17 @@ class Change:
         )
         project = Project(manifest, SavedModel(self._folder.path, description, fitted.classifier), fitted.out_of_fold)
         manifest.metrics = metrics_of(project, dataset, groups, self._project, self._dataset)
-        if point := version.operating_point:
-            description.thresholds, manifest.metrics.answers, problem = thresholds_for(point, fitted, dataset, groups)
-            if problem and version.change == "threshold" and version not in self._versions + self._undone:
-                raise InputError(f"the project can't do that: {problem}. Teach it more images, or ask for less")
-            if problem:
-                notes.append(f"The project now answers 'unsure' in place of {point.good or 'any class'}: {problem}.")
+        if not (point := version.operating_point):
+            return project
+        if point.good and point.good not in dataset.classes:
+            notes.append(f"The good class {point.good!r} is gone, so the operating point has no effect: set it again.")
+            return project
+        description.thresholds, manifest.metrics.answers, problem = thresholds_for(point, fitted, dataset, groups)
+        if problem and self._insists:
+            raise InputError(f"the project can't do that: {problem}. Teach it more images, or ask for less")
+        if problem:
+            notes.append(f"The project now answers 'unsure' in place of {point.good or 'any class'}: {problem}.")
+        notes += blank_warning(point, dataset, stored, version.preparation)
         return project
 
     def _commit(

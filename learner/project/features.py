@@ -19,7 +19,8 @@ SECONDS_PER_FILE = 10  # a teach that is killed loses no more
 
 
 class FeatureCache:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, read_only: bool = False) -> None:
+        """Whoever lacks the project's lock must say `read_only`."""
         self._folder = folder
         self._rows: dict[int, Floats] = {}
         self._ids: dict[Path, list[int]] = {}
@@ -28,7 +29,8 @@ class FeatureCache:
                 arrays = safetensors.numpy.load_file(file)
                 self._hold(file, arrays["ids"], arrays["features"])
             except SafetensorError:  # they can be computed again
-                file.unlink()
+                if not read_only:
+                    file.unlink()
 
     def lacking(self, ids: Ids) -> Ids:
         return ids[[image not in self._rows for image in ids.tolist()]]

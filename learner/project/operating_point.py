@@ -10,12 +10,16 @@ from pydantic import BaseModel
 from ...evaluation.class_metrics import Answers
 from ...evaluation.metrics import Floats
 from ...memory import InputError
+from ...memory.decoding import Preparation
 from ...memory.near_copies import Positions
+from ..inference.predictor import is_blank
 from ..inference.saved_model import Thresholds
 from .dataset import DatasetVersion
 from .fitting import Fitted
+from .stored_images import StoredImages
 
 NEVER = 1.0  # no confidence is above it
+SAMPLED_FOR_BLANKS = 50
 
 
 class OperatingPoint(BaseModel):
@@ -28,12 +32,12 @@ class OperatingPoint(BaseModel):
 
     @classmethod
     def checked(cls, good: str | None, miss: float | None, precision: float | None) -> Self:
-        if (good is None) != (miss is None) or (miss is None) == (precision is None):
+        if bool(good) != (miss is not None) or (miss is None) == (precision is None):
             raise InputError("give --good CLASS with --miss SHARE, or else --precision SHARE")
         for name, share, example in ("--miss", miss, "0.05 or 5%"), ("--precision", precision, "0.95 or 95%"):
             if share is not None and not 0 < share < 1:
                 raise InputError(f"{name} must be above 0 and below 1, such as {example}")
-        return cls(good=good, miss=miss, precision=precision)
+        return cls(good=good or None, miss=miss, precision=precision)
 
     @property
     def risk(self) -> float:
@@ -68,6 +72,20 @@ def thresholds_for(
                 f"and it can judge {known:,}"
             )
     return Thresholds(confidence=limit, only_for=point.good), answers, problem
+
+
+def blank_warning(
+    point: OperatingPoint, dataset: DatasetVersion, stored: StoredImages, preparation: Preparation
+) -> list[str]:
+    """Blank frames never get an answer. Features don't show which images are blank, so the counts leave that out."""
+    ids = dataset.ids[dataset.labels == dataset.classes.index(point.good)] if point.good else dataset.ids
+    sample = stored.pixels(ids[stored.holds(ids)][:SAMPLED_FOR_BLANKS], preparation.size, preparation.framing)
+    if not (blank := sum(map(is_blank, sample))):
+        return []
+    return [
+        f"Of {len(sample)} taught images that were checked, {blank} are so plain that they count as blank frames. "
+        "Such images are always unsure, beyond the figures here."
+    ]
 
 
 def _lowest_threshold(confidence: Floats, wrong: NDArray[np.bool_], groups: Positions, point: OperatingPoint) -> float:

@@ -41,6 +41,10 @@ UNCALIBRATED = (
 )
 
 
+class NoClasses(InputError):
+    """The project is sound, but has nothing to answer with."""
+
+
 class Recognizer:
     """Any number of threads may predict, also during a change by any process. Each call sees one whole model."""
 
@@ -212,7 +216,7 @@ class Recognizer:
         """A change may delete the files that a model names while `use` reads them. It then gets the next model."""
         while True:
             if not (file := self._file()).model:
-                raise InputError(f"{self._folder.path} knows no class: teach it some with 'amu teach'")
+                raise NoClasses(f"{self._folder.path} knows no class: teach it some with 'amu teach'")
             try:
                 return use(file.model, file)
             except (InputError, FileNotFoundError):

@@ -1,6 +1,6 @@
 """Copies of images in a folder for each predicted class, which the user can put right and then teach."""
 
-import filecmp
+import hashlib
 import os
 import re
 import shutil
@@ -20,15 +20,9 @@ LONGEST_NAME = 200  # in bytes
 
 def sort_into(folder: Path, predictions: Iterable[Prediction]) -> Counter[str]:
     """Returns how many images each folder got. No file is replaced, and one that is in any folder there is skipped."""
-    sorted_already: dict[int, list[Path]] = {}
-    for file in folder.glob("*/*"):
-        sorted_already.setdefault(file.stat().st_size, []).append(file)
-    counts = Counter[str]()
+    sorted_already, counts = {_digest(file) for file in folder.glob("*/*") if file.is_file()}, Counter[str]()
     for each in predictions:
-        image = Path(each.path)
-        if each.error or any(
-            filecmp.cmp(image, other, False) for other in sorted_already.get(image.stat().st_size, ())
-        ):
+        if each.error or _digest(image := Path(each.path)) in sorted_already:
             continue
         name = folder_name(each.label) if each.label and not each.unfamiliar else UNSURE_FOLDER
         (folder / name).mkdir(parents=True, exist_ok=True)
@@ -53,3 +47,8 @@ def as_sorted(source: Source, known: Collection[str]) -> Source:
     for name in [name for name in classes if labels.get(name, name) != name]:
         classes[labels[name]] = classes.get(labels[name], []) + classes.pop(name)
     return replace(source, classes=classes, notes=notes)
+
+
+def _digest(file: Path) -> bytes:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").digest()

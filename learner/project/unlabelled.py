@@ -45,22 +45,21 @@ class Unlabelled:
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder")
         self.folder, self._known = folder, dict[str, _Known]()
-        self.waiting = len(self._items())  # how many `look` has yet to see
+        self._items()  # refuses too many
 
-    def look(self, predictor: Predictor, most: int = MOST_IMAGES) -> None:
-        """At up to `most` images that are new, or that a new backbone has not seen."""
-        keys = {item: (file_stamp(Path(item.path)), _features_of(predictor.model)) for item in self._items()}
-        known = {name: each for name, each in self._known.items() if keys.get(each.item) == each.key}
-        unseen = [item for item in keys if self.name(item) not in known]
-        tones = predictor.model.description.preparation.tones
-        for item, seen in zip(unseen[:most], predictor.look_at(unseen[:most], 1), strict=True):
+    def count_unseen(self, model: SavedModel) -> int:
+        """How many images `look` has yet to see: new and changed files, or all of them for a new backbone."""
+        return len(self._unseen(model))
+
+    def look(self, predictor: Predictor) -> None:
+        unseen, tones = self._unseen(predictor.model), predictor.model.description.preparation.tones
+        for (item, key), seen in zip(unseen.items(), predictor.look_at(list(unseen), 1), strict=True):
             digest = seen.digest or getattr(item.read(tones), "digest", None)
-            known[self.name(item)] = _Known(keys[item], item, digest, seen.features)
-        self._known, self.waiting = known, len(unseen[most:])
+            self._known[self.name(item)] = _Known(key, item, digest, seen.features)
 
     def suggestions(self, model: SavedModel, taught: Collection[int], count: int) -> list[Suggestion]:
         """The most useful first. `taught` has the ids of the project's images, which are left out."""
-        distinct = {each.digest: each for each in self._known.values() if each.digest not in taught}
+        distinct = {each.digest: each for each in self._known.copy().values() if each.digest not in taught}
         usable = [
             each for each in distinct.values() if each.features is not None and each.key[1] == _features_of(model)
         ]
@@ -81,6 +80,14 @@ class Unlabelled:
         if not (known := self._known.get(name)):
             raise InputError(f"{name} is not among the unlabelled images")
         return known.item
+
+    def _unseen(self, model: SavedModel) -> dict[Item, tuple[object, object]]:
+        """With the key of each. Files that are gone or changed are no longer known."""
+        keys = {item: (file_stamp(Path(item.path)), _features_of(model)) for item in self._items()}
+        for name, each in self._known.copy().items():
+            if keys.get(each.item) != each.key:
+                self._known.pop(name, None)
+        return {item: key for item, key in keys.items() if self.name(item) not in self._known}
 
     def _items(self) -> list[Item]:
         if len(items := items_of(self.folder)) > MOST_IMAGES:

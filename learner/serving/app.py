@@ -20,7 +20,7 @@ from ...memory import InputError
 from ...memory.sources import Item
 from ..host import allowed_cores
 from ..inference.predictor import Prediction
-from ..project.recognizer import Recognizer
+from ..project.recognizer import NoClasses, Recognizer
 from . import guard
 from .live_model import LiveModel
 from .monitoring import Monitor
@@ -63,6 +63,7 @@ def create_app(
     # FastAPI's own documentation pages would load scripts from other hosts.
     app = FastAPI(openapi_url=None, dependencies=[Depends(admit)], max_body_size=LARGEST_BODY)
     app.add_exception_handler(InputError, lambda _, error: JSONResponse({"detail": str(error)}, 400))
+    app.add_exception_handler(NoClasses, lambda _, error: JSONResponse({"detail": str(error)}, 503))
     app.add_exception_handler(ClientDisconnect, lambda *_: Response(status_code=400))
 
     def predicted(items: list[Item], top: int) -> list[Prediction]:

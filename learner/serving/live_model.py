@@ -14,7 +14,7 @@ from ..inference.onnx_extractor import OnnxExtractor
 from ..inference.predictor import Predictor
 from ..inference.saved_model import BACKBONES, FLOAT32_SUFFIX, MODEL_FILE, SavedModel
 from ..models.onnx_files import graphs_of
-from ..project.recognizer import Recognizer
+from ..project.recognizer import NoClasses, Recognizer
 from ..runs.folder import RunFolder
 
 PATIENCE_SECONDS = 2.0  # how long requests wait for a new model, before the last one answers them
@@ -32,17 +32,21 @@ class LiveModel:
         self._loading: Future[None] | None = None
         self._deadline, self._backbone = 0.0, object()
         self.problem: str | None = None
+        self._is_empty = False
         self.recognizer = open_model()
         self._tried = self._stamp()
         self._load()
 
     def current(self) -> Predictor:
+        """Raises NoClasses while all of the project's classes are forgotten or undone."""
         with self._lock:
             if (not self._loading or self._loading.done()) and (stamp := self._stamp()) != self._tried:
                 self._tried, self._deadline = stamp, time.monotonic() + PATIENCE_SECONDS
                 self._loading = self._loader.submit(self._try_to_load)
         if self._loading:
             wait([self._loading], max(0, self._deadline - time.monotonic()))
+        if self._is_empty:
+            raise NoClasses("the project knows no class")
         return self._predictor
 
     def _stamp(self) -> object:
@@ -53,12 +57,15 @@ class LiveModel:
         before = self._predictor.model.version
         try:
             self._load()
+        except NoClasses:
+            self._is_empty, self.problem = True, None
+            return
         except Exception as error:  # whatever state the folder is in, the service goes on
             if self.problem != str(error):
                 self._tell(f"Still serving model {before}, as the new one can't be loaded: {error}")
             self.problem = str(error)
             return
-        self.problem = None
+        self._is_empty, self.problem = False, None
         if self._predictor.model.version != before:
             self._tell(f"Now serving model {self._predictor.model.version}.")
 

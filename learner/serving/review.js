@@ -1,12 +1,14 @@
 // The review page. Names and labels only ever become text nodes, so markup in them stays text.
 "use strict";
 
+const FEW_LEFT = 50;
 const key = location.hash.slice(1);
 const decisions = new Map(); // by `keyOf`, until they are taught
 let listing = { cards: [], classes: [], waiting: 0 };
 let position = 0;
 let isBusy = false;
 let canUndo = false;
+let timer;
 
 const byId = (id) => document.getElementById(id);
 const keyOf = (card) => card.id ?? `file ${card.file}`;
@@ -49,13 +51,24 @@ async function load() {
   byId("project").textContent = listing.project;
   byId("classes").replaceChildren(...listing.classes.map((value) => element("option", { value })));
   go(0);
-  if (listing.waiting) setTimeout(loadMore, 2000);
+  loadMoreLater();
 }
 
-// While the server is still looking at images, the order improves, but it must not change under the user's hands.
-function loadMore() {
-  const hasBegun = listing.cards.length && (decisions.size || position);
-  if (!isBusy && !hasBegun) load().catch((error) => say(error.message, true));
+// The server is still looking at images. Those that it adds go to the end, so nothing changes under the user's hands.
+async function loadMore() {
+  const [shown, more] = [listing, await call("cards")];
+  if (shown !== listing) return;
+  const [listed, wasAtEnd] = [new Set(listing.cards.map(keyOf)), !currentCard()];
+  if (listing.cards.length - position < FEW_LEFT) listing.cards.push(...more.cards.filter((card) => !listed.has(keyOf(card))));
+  listing.waiting = more.waiting;
+  if (wasAtEnd) go(position);
+  else showProgress();
+  loadMoreLater();
+}
+
+function loadMoreLater() {
+  clearTimeout(timer);
+  if (listing.waiting) timer = setTimeout(() => loadMore().catch((error) => say(error.message, true)), 2000);
 }
 
 // With few classes, every one has a key.
@@ -64,12 +77,16 @@ function choicesOf(card) {
   return [...new Set([...card.choices, ...rest])];
 }
 
+function showProgress() {
+  const place = currentCard() ? `Image ${position + 1} of ${listing.cards.length}.` : "Nothing more to review.";
+  const waiting = listing.waiting ? ` Still looking at ${listing.waiting} unlabelled images.` : "";
+  byId("progress").textContent = `${place} Decisions not yet taught: ${decisions.size}.${waiting}`;
+}
+
 function go(to) {
   position = Math.max(0, Math.min(to, listing.cards.length));
   const card = currentCard();
-  const place = card ? `Image ${position + 1} of ${listing.cards.length}.` : "Nothing more to review.";
-  const waiting = listing.waiting ? ` Still looking at ${listing.waiting} unlabelled images.` : "";
-  byId("progress").textContent = `${place} Decisions not yet taught: ${decisions.size}.${waiting}`;
+  showProgress();
   byId("teach").disabled = !decisions.size;
   byId("undo").disabled = !canUndo;
   byId("card").hidden = !card;

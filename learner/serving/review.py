@@ -28,7 +28,7 @@ PAGE = Path(__file__).with_name("review.html")
 POLICY = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; img-src data:"
 HEADERS = {"Content-Security-Policy": POLICY + "; frame-ancestors 'none'"}
 OF_EACH_KIND = 50  # the order goes stale as labels come in
-LOOKED_AT_ONCE = 200
+LARGEST_BODY = 1_000_000  # it is read before the key is checked
 
 
 class Card(BaseModel):
@@ -64,13 +64,14 @@ class Review:
                 cards.append({"id": str(image), "name": stored.name(image), "choices": choices})
         waiting = 0
         if unlabelled := self._unlabelled:
-            waiting = unlabelled.waiting
+            waiting = unlabelled.count_unseen(project.model)
             for each in unlabelled.suggestions(project.model, dataset.entries, OF_EACH_KIND):
                 name = unlabelled.name(each.item)
                 cards.append(
                     {"file": name, "name": name, "choices": [*each.top], "top": each.top, "unfamiliar": each.unfamiliar}
                 )
-            self._look_again()
+            if waiting:
+                self._look_again()
         model = project.model.version
         return {
             "project": self._folder.path.name,
@@ -122,9 +123,7 @@ class Review:
 
         def look(unlabelled: Unlabelled) -> None:
             try:
-                unlabelled.look(self._live.current(), LOOKED_AT_ONCE)
-                while unlabelled.waiting:
-                    unlabelled.look(self._live.current(), LOOKED_AT_ONCE)
+                unlabelled.look(self._live.current())
             except (InputError, OSError) as error:
                 self._tell(f"Can't look at the unlabelled images: {error}")
             finally:
@@ -138,7 +137,7 @@ def review_routes(
     path: Path, live: LiveModel, key: str, unlabelled: Path | None, tell: Callable[[str], None]
 ) -> APIRouter:
     """The page and its script hold no data. All else needs the `key`."""
-    review, routes = Review(path, live, unlabelled, tell), APIRouter(prefix="/review")
+    review, routes = Review(path, live, unlabelled, tell), APIRouter(prefix="/review", max_body_size=LARGEST_BODY)
 
     def require_key(request: Request) -> None:
         guard.require_secret(request, key, "open the review link that 'amu serve' printed when it started")

@@ -149,7 +149,8 @@ class Trainer:
     def _is_graphed(self, objective: Objective) -> bool:
         """A CUDA graph repeats one step's kernels, so nothing on the host may differ between steps or wait for one."""
         return (
-            self.hardware.device.type == "cuda"
+            self.settings.cuda_graphs
+            and self.hardware.device.type == "cuda"
             and self.hardware.dtype != torch.float16  # the host looks for an overflow in each step
             and vars(type(objective)).get("cuda_graph", False)  # a subclass has made no promise
             and self.settings.backbone in BACKBONES

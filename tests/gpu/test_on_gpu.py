@@ -19,7 +19,6 @@ from amu.learner.models import hardware, onnx_conversion
 from amu.learner.models.hardware import Hardware
 from amu.learner.progress import Observer
 from amu.learner.training import muon
-from amu.learner.training.loop import Trainer
 from amu.memory import InputError
 
 PRETENDED = os.environ.get("PRETEND_CUDA")
@@ -84,8 +83,7 @@ def test_graphed_steps_train_as_ordinary_ones(data, tmp_path, changes, monkeypat
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
     graphed = on_gpu(data, tmp_path / "graphed", epochs=3, batch_size=32, **changes)
     assert len(replays) >= 6
-    monkeypatch.setattr(Trainer, "_is_graphed", lambda *_: False)
-    ordinary = on_gpu(data, tmp_path / "ordinary", epochs=3, batch_size=32, **changes)
+    ordinary = on_gpu(data, tmp_path / "ordinary", cuda_graphs=False, epochs=3, batch_size=32, **changes)
     for ours, expected in zip(graphed.tasks, ordinary.tasks, strict=True):
         assert ours.losses == pytest.approx(expected.losses, rel=0.02)
 
@@ -171,9 +169,7 @@ def test_muon_in_one_padded_stack_steps_as_on_a_cpu():
 
 @only_pretended
 @pytest.mark.parametrize("method", ["amu", "balanced"])
-def test_a_step_has_few_operators_and_never_waits(data, tmp_path, method, monkeypatch):
-    monkeypatch.setattr(Trainer, "_is_graphed", lambda *_: False)
-
+def test_a_step_has_few_operators_and_never_waits(data, tmp_path, method):
     class Steps(Observer):
         def learning(self, task):
             self.counts = []
@@ -182,7 +178,7 @@ def test_a_step_has_few_operators_and_never_waits(data, tmp_path, method, monkey
             if hasattr(self, "counts"):
                 self.counts.append((pretend.launches.total(), pretend.waits.total()))
 
-    on_gpu(data, tmp_path, method=method, batch_size=6, observer=(steps := Steps()))
+    on_gpu(data, tmp_path, method=method, cuda_graphs=False, batch_size=6, observer=(steps := Steps()))
     launches, waits = np.percentile(np.diff(steps.counts, axis=0), 80, axis=0, method="lower")  # not a round's first
     print(f"{method}: {launches} operators a step")
     assert waits == (1 if PRETENDED == "float16" else 0), "the loss scale's check for an overflow"

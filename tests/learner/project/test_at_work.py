@@ -71,6 +71,7 @@ def test_an_operating_point_follows_the_project_and_reaches_every_interface(amu,
     assert {(each.label, each.likeliest) for each in predictions if each.unsure} == {(None, "red")}
     assert recognizer.evaluate(tmp_path / "new/red").answers.unsure == sum(each.unsure for each in predictions)
     assert "unsure" in amu("predict", project, "new")[1]
+    assert ",True,red\r\n" in amu("predict", project, "new", "--csv")[1]
     recognizer.export(tmp_path / "model.onnx")
     images = np.array([Image.open(each.path) for each in predictions])
     exported = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["unsure"], {"images": images})[0]
@@ -91,6 +92,7 @@ def test_an_operating_point_follows_the_project_and_reaches_every_interface(amu,
         ("--good red --miss 5", "such as 0.05 or 5%"),
         ("--good red --miss few", "not a share"),
         ("--good blue --miss 0.2", "no class 'blue'"),
+        ("--good= --miss 0.2", "give --good CLASS with"),
         ("--miss 0.2", "give --good CLASS with"),
         ("--precision 0.9 --off", "give --good CLASS with"),
     ],
@@ -101,6 +103,19 @@ def test_an_operating_point_that_cant_be_met_changes_nothing(amu, project, optio
     assert (status, message in error, (project / "model.safetensors").read_bytes() == before) == (2, True, True)
 
 
+def test_no_later_change_fails_for_an_operating_point(project):
+    recognizer = Recognizer(project)
+    recognizer.teach({"blue": [picture("blue", seed) for seed in range(15)]})
+    recognizer.set_operating_point(good="red", miss=0.05)
+    assert recognizer.forget("blue").answers.passed == 0
+    relabelled = recognizer.teach({"fine": [picture("red", seed) for seed in range(15)]})
+    assert (relabelled.answers, any("'red' is gone" in note for note in relabelled.notes)) == (None, True)
+    recognizer.undo()
+    recognizer.rename("red", "rot")
+    recognizer.forget("rot")
+    assert list(recognizer.undo().classes) == ["green"]
+
+
 def test_a_blank_frame_is_unfamiliar_even_where_its_colour_was_taught(project, tmp_path):
     noise = np.random.default_rng(0).normal(0, 2, (6, 48, 64, 3))
     frames = (noise + np.array([4, 128, 250, 4, 5, 6])[:, None, None, None]).clip(0, 255).astype(np.uint8)
@@ -109,6 +124,7 @@ def test_a_blank_frame_is_unfamiliar_even_where_its_colour_was_taught(project, t
     recognizer.export(tmp_path / "model.onnx")
     assert [each.unfamiliar for each in recognizer.predict(frames)] == [True] * 6
     assert onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": frames})[1].all()
+    assert "3 are so plain" in recognizer.set_operating_point(good="dark", miss=0.2).notes[0]
 
 
 def test_a_label_is_corrected_or_confirmed_by_its_name_and_not_questioned_again(amu, project, tmp_path):
@@ -149,9 +165,10 @@ def test_unlabelled_images_between_two_classes_come_first_and_taught_ones_never(
         Recognizer(project).predictor(),
         ProjectFolder(project),
     )
-    unlabelled.look(predictor, 4)
-    assert unlabelled.waiting == 6
+    assert unlabelled.count_unseen(predictor.model) == 10
     unlabelled.look(predictor)
+    write(tmp_path / "new", "red", [56])
+    assert unlabelled.count_unseen(predictor.model) == 1
     found = unlabelled.suggestions(predictor.model, folder.dataset(folder.read().manifest.versions).entries, 20)
     assert (len(found), Path(found[0].item.path).parent.name) == (7, "between")
 

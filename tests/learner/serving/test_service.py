@@ -40,6 +40,7 @@ def test_it_answers_as_predict_does_counts_and_loads_no_torch(amu, serve, projec
     for headers in {"Origin": "https://other.example"}, {"Sec-Fetch-Site": "cross-site"}, {"Host": "other.example"}:
         assert client.post("/predict", content=photos["red"], headers=headers).status_code == 403
     assert client.post("/review/cards").status_code == 401
+    assert client.post("/review/teach", content=bytes(2_000_000)).status_code == 413
     key = {"Authorization": f"Bearer {client.review.partition('#')[2]}"}
     assert client.post("/review/picture", json={"file": "../photos/red-50.png"}, headers=key).status_code == 400
 
@@ -65,8 +66,11 @@ def test_it_takes_up_teaches_and_outlasts_a_half_copied_model(serve, project, ba
         assert (answer(), client.get("/health").json()["stale"]) == (last, True)
         shutil.copyfile(file, copy)
     assert (answer(), client.get("/health").json()["stale"]) == (("b", other.saved_model().version), False)
-    shutil.rmtree(project)
+    project.rename(tmp_path / "away")
     assert answer()[0] == "b"
+    other.forget(["r", "b"])
+    (tmp_path / "other").rename(project)
+    assert client.post("/predict", content=photos["red"]).status_code == 503
 
 
 def test_a_token_is_needed_beyond_loopback_and_then_checked(amu, serve, project, photos, monkeypatch):
