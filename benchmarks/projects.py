@@ -1,8 +1,8 @@
 """`amu teach` and `amu predict` on a folder of photos with train/ and test/.
 
-`accuracy` and `fine-tune` need a multiple of four classes.
+`accuracy` needs a multiple of four classes.
 
-python benchmarks/projects.py PHOTOS OUT accuracy estimate speed export fine-tune
+python benchmarks/projects.py PHOTOS OUT accuracy estimate speed export
 """
 
 import argparse
@@ -155,18 +155,8 @@ def export(photos: Path, out: Path) -> None:
         print(f"{float32=}: largest difference from ONNX over {len(chosen)} images {gap:.1e}; the same alone: {alone}")
 
 
-def fine_tune(photos: Path, out: Path) -> None:
-    """ResNet-18 at 128 px, in two parts."""
-    for tuned in False, True:
-        recognizer, started = Recognizer(out / f"tuned-{tuned}"), time.perf_counter()
-        for part in in_parts(photos, 2):
-            print(*recognizer.teach(part, backbone="resnet18.a1_in1k", image_size=128, fine_tune=tuned).notes)
-        seconds = time.perf_counter() - started
-        print(f"{tuned=}, in {seconds:.0f} s: {recognizer.evaluate(photos / 'test').accuracy:.2f}%")
-
-
 def main() -> None:
-    trials = {trial.__name__.replace("_", "-"): trial for trial in (accuracy, estimate, speed, export, fine_tune)}
+    trials = {trial.__name__: trial for trial in (accuracy, estimate, speed, export)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("photos", type=Path)
     parser.add_argument("out", type=Path)

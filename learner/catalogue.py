@@ -38,7 +38,6 @@ BACKBONES = {
     "widenet": (16, 64),
     "resnet32": (32, 32),
     "resnet18_cifar": (32, 32),
-    "resnet18_slim": (32, 32),
 }
 BUILT_IN = {
     "method": {name: method.objective for name, method in METHODS.items()},

@@ -98,20 +98,12 @@ class ProjectingBlock(nn.Module):
 
 
 def resnet18_cifar() -> Backbone:
-    return _resnet18(64)
-
-
-def resnet18_slim() -> Backbone:
-    return _resnet18(32)
-
-
-def _resnet18(width: int) -> Backbone:
-    """For small images: the first layer keeps their size, and has this width."""
-    layers: list[nn.Module] = [Unit(3, width, "relu"), ProjectingBlock(width, width), ProjectingBlock(width, width)]
-    for inputs, outputs in pairwise(width * factor for factor in (1, 2, 4, 8)):
+    """ResNet-18 as it is usual for small images: its first layer keeps their size."""
+    layers: list[nn.Module] = [Unit(3, 64, "relu"), ProjectingBlock(64, 64), ProjectingBlock(64, 64)]
+    for inputs, outputs in pairwise((64, 128, 256, 512)):
         layers += [ProjectingBlock(inputs, outputs, 2), ProjectingBlock(outputs, outputs)]
-    cast(ProjectingBlock, layers[-1]).second.activation = "none"
-    return Backbone(*layers, width=8 * width)
+    cast(ProjectingBlock, layers[-1]).second.activation = "none"  # as in resnet32
+    return Backbone(*layers, width=512)
 
 
 class Whitening(nn.Module):
