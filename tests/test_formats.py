@@ -37,6 +37,7 @@ def test_a_store_is_whole_and_knows_its_images(again, tmp_path):
         assert store.tones() == (16, False)
 
 
+@pytest.mark.slow
 def test_a_run_is_scored_from_its_checkpoints_and_resumes(again, tmp_path):
     before, folder = outcome(tmp_path / "run"), RunFolder(tmp_path / "run")
     assert "already holds the run" in again("run")[0]
@@ -75,6 +76,7 @@ def test_a_category_model_answers_as_it_did(again, command, within):
         assert now["confidence"] == pytest.approx(then["confidence"], abs=within)
 
 
+@pytest.mark.slow
 def test_a_run_predicts_and_can_be_gone_on_from(again, amu, tmp_path):
     assert "repeat the run" in amu("predict", "run", "images")[2], "its backbone is the user's own code"
     again("run")

@@ -71,6 +71,7 @@ def test_flags_override_the_config_file(amu, data, tmp_path):
     assert (tmp_path / "out" / "report.html").read_bytes() == report
 
 
+@pytest.mark.slow
 def test_the_demo_catches_and_swaps_forgotten_classes(amu):
     status, printed, _ = amu("demo", "--in-process")
     assert status == 0

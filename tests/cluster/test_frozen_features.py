@@ -22,8 +22,8 @@ from amu.memory.packed_pixels import PackedPixels
 
 def test_an_image_in_a_shared_table_is_neither_decoded_nor_computed(store, backbone, monkeypatch):
     with Store(store) as opened:
-        pixels = PackedPixels.of(opened.fetch("train", {"a": opened.classes()["a"].train}), 48, "whole", 1)
-    extractor = frozen_backbone.FrozenBackbone(str(backbone), 48).extractor(Hardware.find("cpu"))
+        pixels = PackedPixels.of(opened.fetch("train", {"a": opened.classes()["a"].train}), 80, "whole", 1)
+    extractor = frozen_backbone.FrozenBackbone(str(backbone), 80).extractor(Hardware.find("cpu"))
     expected, decoded, decode = PretrainedExtractor.features(extractor, pixels), [], Samples.pixels
     table = FeatureTable.joined([extractor.table(pixels[:7], False), extractor.table(pixels[7:15], False)])
     monkeypatch.setattr(frozen_backbone, "shared_tables", [table])

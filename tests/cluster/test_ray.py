@@ -94,6 +94,7 @@ def test_killed_and_resumed_through_ray_equals_undisturbed_in_process(start, dat
     assert outcome(tmp_path / "out") == outcome(tmp_path / "undisturbed")
 
 
+@pytest.mark.slow
 def test_ray_stays_on_loopback_and_ctrl_c_leaves_nothing(start):
     command = start(epochs=100_000)
     command.wait_for(lambda: command.titled("LearnerActor.learn"))
@@ -109,6 +110,7 @@ def test_ray_stays_on_loopback_and_ctrl_c_leaves_nothing(start):
     assert (command.processes(), home.exists()) == ([], False)
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_ray_starts_leaves_nothing(start):
     command = start()
     command.wait_for(lambda: len(command.seen) > 1)

@@ -91,6 +91,7 @@ def test_a_private_server_is_shared_survives_a_kill_and_stops(store, reference, 
             os.kill(server.pid, signal.SIGTERM)
 
 
+@pytest.mark.slow
 def test_on_a_cluster_the_server_outlives_the_command_that_started_it(store):
     with private_ray(cpus=1) as cluster:  # the commands inherit its token
         where = [store, "--address", cluster.address]

@@ -55,6 +55,7 @@ def test_latex_tables_have_the_numbers_and_users_text_stays_text(results):
     assert row.endswith(r"$-40.0 \pm 0.0$ \\")
 
 
+@pytest.mark.slow
 def test_tensorboard_reads_each_loss_and_accuracy_once_and_fresh_removes_them(data, tmp_path):
     for _ in range(2):
         tasks = quick_run(data, tmp_path, tasks=2, tensorboard=True).tasks

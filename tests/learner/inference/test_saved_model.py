@@ -35,6 +35,7 @@ def in_float32(monkeypatch):
     ],
     ids=["bic", "linear", "timm", "own", "frozen", "fine-tuned"],
 )
+@pytest.mark.slow
 def test_the_model_alone_gives_the_runs_last_recalls(amu, data, backbone, tmp_path, in_float32, changes):
     (tmp_path / "own.py").write_text(OWN)
     shutil.copytree(backbone, tmp_path / "given")
@@ -92,6 +93,7 @@ def test_a_run_is_not_changed_as_a_project(amu, reference, tmp_path, command):
     assert (status, "--backbone" in error) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_project_on_a_runs_backbone_is_not_judged_on_what_the_run_trained_on(amu, reference, data, tmp_path):
     said = amu("teach", "project", data / "train", "--backbone", reference)[1]
     assert ("run trained on them: 120 images" in said, Recognizer("project").status().accuracy) == (True, None)

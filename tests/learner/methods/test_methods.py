@@ -119,6 +119,7 @@ def test_a_timm_backbone_trains(data, tmp_path):
     assert "network.backbone.module.cls_token" in load_file(RunFolder(tmp_path).checkpoint(1))
 
 
+@pytest.mark.slow
 def test_the_example_method_is_replay_at_strength_zero(data, tmp_path):
     def losses(name, **changes):
         return [task.train_loss for task in quick_run(data, tmp_path / name, **changes).tasks]

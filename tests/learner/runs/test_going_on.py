@@ -31,6 +31,7 @@ def earlier(data, tmp_path):
 
 
 @pytest.mark.parametrize("changes", [{}, {"method": "balanced"}, {"method": f"{ROOT}/examples/ewc.py:Ewc"}], ids=repr)
+@pytest.mark.slow
 def test_it_gives_the_numbers_of_a_run_that_had_all_classes(earlier, tmp_path, changes):
     parent, store, order = earlier(**changes), tmp_path / "store", tmp_path / "order.txt"
     results = go_on(store, tmp_path / "june", parent, class_order=order)
@@ -40,6 +41,7 @@ def test_it_gives_the_numbers_of_a_run_that_had_all_classes(earlier, tmp_path, c
     assert (results.complete, results.settings["exemplars"]) == (True, QUICK["exemplars"])
 
 
+@pytest.mark.slow
 def test_it_resumes_without_the_earlier_folder_and_can_be_gone_on_from(earlier, tmp_path):
     parent, store, june = earlier(), tmp_path / "store", RunFolder(tmp_path / "june")
     results, expected = go_on(store, june.path, parent, tasks=2), outcome(june.path)

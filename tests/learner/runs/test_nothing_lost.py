@@ -41,6 +41,7 @@ def quick_sweep(data, out, fresh=False, **changes):
 
 
 @pytest.mark.parametrize(("start", "inner"), [(quick_run, "."), (quick_sweep, "runs/seed=0")])
+@pytest.mark.slow
 def test_fresh_keeps_a_users_files(data, tmp_path, start, inner):
     start(data, tmp_path)
     own = [f"{inner}/checkpoints/best.safetensors", f"{inner}/notes.txt", "run-store/README", "run-store/shards/000/x"]
@@ -120,6 +121,7 @@ def test_weight_decay_reaches_linear_layers_but_in_runs_that_began_without(optim
         torch.testing.assert_close(now.detach(), share * then)
 
 
+@pytest.mark.slow
 def test_a_run_sees_the_whole_image_and_few_classes_need_no_number_of_tasks(tmp_path):
     for seed, (name, colour) in enumerate({"a": "red", "b": "green", "c": "blue", "d": "white"}.items()):
         write_class(tmp_path / "noise" / "n", 20, seed)

@@ -71,6 +71,7 @@ def test_without_updates_all_exemplars_train(data, tmp_path):
     assert (last.train_images, last.check_recall, last.swapped, last.unchecked) == (2 * (40 + 24), {}, [], [])
 
 
+@pytest.mark.slow
 def test_uneven_tasks_and_tiny_classes_keep_their_labels(tmp_path):
     root = write_data(tmp_path / "data", "abcd")
     write_class(root / "train" / "one", 1, seed=7)

@@ -81,6 +81,7 @@ def test_what_is_shared_across_methods_and_budgets_is_what_each_would_compute(st
         assert outcome(tmp_path / "out" / "runs" / point.name) == outcome(tmp_path / point.name)
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_takes_added_points_and_merges_those_without_a_difference(data, tmp_path, trainings):
     first = quick_sweep(data, tmp_path, {"update": ["none", "recall"], "threshold": [0, 1]}, tasks=2)
     assert [point.name for point in first.points] == [
@@ -100,6 +101,7 @@ def test_a_sweep_resumes_takes_added_points_and_merges_those_without_a_differenc
         quick_sweep("digits", tmp_path, {})
 
 
+@pytest.mark.slow
 def test_a_mended_plug_in_and_fresh_cost_nobody_else_anything(store, tmp_path, trainings):
     file, out = tmp_path / "mine.py", tmp_path / "out"
     grid = {"method": ["bic", f"{file}:Faulty"], "params.temperature": np.array([2, 2.0])}
@@ -124,6 +126,7 @@ def test_a_mended_plug_in_and_fresh_cost_nobody_else_anything(store, tmp_path, t
     assert sorted(path.name for path in (out / "runs").iterdir()) == ["notes.txt", "run"]
 
 
+@pytest.mark.slow
 def test_the_reports_numbers_and_files(store, tmp_path):
     comparison = quick_sweep(store, tmp_path / "out", {"access-limit": [0, None], "seed": [0, 1, 2]})
     limited, free = ([run.average_accuracy["nme"] for run in row.runs] for row in comparison.rows)
@@ -158,6 +161,7 @@ def test_points_that_raise_or_kill_their_worker_fail_alone(store, tmp_path):
     assert "=1+1 &lt;b&gt;" in (tmp_path / "out" / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_every_process_and_fails_no_point(store, tmp_path):
     command = psutil.Popen(
         [AMU, "sweep", store, "--out", tmp_path / "out", "--grid", "seed=0,1,2", *flags(epochs=10_000, first_epochs=1)],

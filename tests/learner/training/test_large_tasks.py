@@ -51,6 +51,7 @@ def test_a_crop_comes_from_the_whole_stored_image_whatever_the_framing():
     assert crops.mean((1, 2, 3)) / 255 == pytest.approx([1, 1 / 8], abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_run_with_resized_crops_repeats(data, tmp_path):
     for name, area in {"first": 0.3, "again": 0.3, "other": 0.9}.items():
         quick_run(data, tmp_path / name, resized_crop=area, tasks=1, epochs=1)
