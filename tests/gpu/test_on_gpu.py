@@ -47,7 +47,14 @@ def on_gpu(data, out, **changes):
     [
         *({"method": method} for method in METHODS),
         {"method": f"{ROOT}/examples/ewc.py:Ewc"},
-        {"update": "repair", "optimizer": "sgd", "colour": "0.2", "cutout": "0.3", "cutmix": "0.5"},
+        {
+            "update": "repair",
+            "optimizer": "sgd",
+            "learning_rate": "0.003",
+            "colour": "0.2",
+            "cutout": "0.3",
+            "cutmix": "0.5",
+        },
         {"recipe": "best"},
         {"recipe": "paper"},
         {"backbone": "test_vit", "optimizer": "adam"},
