@@ -57,7 +57,8 @@ def order_of(classes: Collection[str], settings: Settings, known: Collection[str
 def read_class_order(path: Path, wanted: Collection[str], known: Collection[str] = ()) -> list[str]:
     """Names one to a line, or separated by commas, semicolons or tabs. Letter case matters only if it has to."""
     classes, text = {*wanted, *known}, unicodedata.normalize("NFC", read_text(path))
-    uncommented = re.sub(r"(?m)^\s*#.*", "", text)
+    # Spreadsheets may quote numbers, and NumPy writes 2 as 2.000e+00.
+    uncommented = re.sub(r"\d+(\.\d+)?([eE]\+0\d)?", _as_whole_number, re.sub(r'(?m)^\s*#.*|"', "", text))
     if lists_numbers(uncommented) and not any(map(lists_numbers, classes)):
         return _complete(_numbered(uncommented, classes, str(path)), wanted, str(path))
     folded = Counter(name.casefold() for name in classes)
@@ -77,6 +78,10 @@ def read_class_order(path: Path, wanted: Collection[str], known: Collection[str]
                 raise InputError(f"{path}, line {number}: the data has no class {cell.strip()!r}")
             order.append(name)
     return _complete(order, wanted, str(path))
+
+
+def _as_whole_number(match: re.Match[str]) -> str:
+    return str(int(float(match[0]))) if any(match.groups()) and float(match[0]).is_integer() else match[0]
 
 
 def _numbered(text: str, classes: Collection[str], where: str) -> list[str]:

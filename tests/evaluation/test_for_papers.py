@@ -82,6 +82,12 @@ def test_a_class_order_may_be_numbers_typed_or_in_a_file(tmp_path, typed):
         assert order_of(["1", "10", "2"], settings) == ["10", "1", "2"]
 
 
+@pytest.mark.parametrize("saved", ['"2","0","1"', "2.00e+00\n0.0\n1E+00\n"])
+def test_a_files_numbers_may_be_quoted_or_floats(tmp_path, saved):
+    (tmp_path / "order.csv").write_text(saved)
+    assert order_of("abc", Settings(class_order=tmp_path / "order.csv")) == ["c", "a", "b"]
+
+
 def test_numbers_that_are_class_names_are_names_and_wrong_ones_are_refused():
     assert order_of(["1", "10", "2"], Settings(class_order=[10, 2, 1])) == ["10", "2", "1"]
     for numbers, message in ("1,2,3", "numbered from 0 to 2"), ("0,1", "lacks 'c'"), ("0,1,1,2", "'b' more than once"):
