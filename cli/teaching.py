@@ -73,14 +73,10 @@ def teach(
         "framing": framing,
         "exclude": exclude,
     }
+    own_device = "auto" if address and device == "cuda" else device  # the GPUs may be only the cluster's
     with (
         _extractors(project, address, device, threads) as extractors,
-        opened(
-            project, device="auto" if address and device == "cuda" else device, threads=threads, extractors=extractors
-        ) as (
-            recognizer,
-            display,
-        ),
+        opened(project, device=own_device, threads=threads, extractors=extractors) as (recognizer, display),
     ):
         display.changed(recognizer.teach(folder if label is None else {label: folder}, **settings), project)
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cache
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import ray
 
 from ..evaluation.metrics import Floats
 from ..learner.inference.predictor import Extractor
+from ..learner.inference.saved_model import with_derived_files
 from ..learner.models.feature_table import FeatureTable
 from ..learner.models.onnx_files import graphs_of
 from ..learner.progress import Observer
@@ -39,20 +39,21 @@ def tables_for(plans: Sequence[Plan], memory: Any, request: ResourceRequest, obs
     slots = request.slots(nodes_with({}))
     if not kinds or slots < 2 or not (request.on_cluster or len(frozen) > 1):
         return []
-    parts, tables = list(_in_parts(Remote(memory).classes())), []
+    parts = list(_in_parts(Remote(memory).classes()))
     with closing(Pool(memory, replace(request, runs=min(slots, len(parts)), workers=1), observer.notice)) as pool:
-        for plan in kinds.values():
-            observer.begin("Computing features", sum(sum(part.counts.values()) for part in parts))
-            found = []
-            computed = pool.map(
-                lambda learner, job: learner.frozen_features(*job), product([plan], parts), "computing features"
-            )
-            for part, table in zip(parts, computed, strict=True):
-                found.append(table)
-                observer.advance(sum(part.counts.values()))
-            tables.append(ray.put(FeatureTable.joined(found)))
+        tables = [ray.put(_table(plan, parts, pool, observer)) for plan in kinds.values()]
         observer.notice(f"Computed the images' features once, on {pool.learners} workers.")
     return tables
+
+
+def _table(plan: Plan, parts: list[Permit], pool: Pool, observer: Observer) -> FeatureTable:
+    sizes, found = [sum(part.counts.values()) for part in parts], []
+    observer.begin("Computing features", sum(sizes))
+    computed = pool.map(lambda learner, part: learner.frozen_features(plan, part), parts, "computing features")
+    for size, table in zip(sizes, computed, strict=True):
+        found.append(table)
+        observer.advance(size)
+    return FeatureTable.joined(found)
 
 
 def _in_parts(classes: Mapping[str, ClassIndex]) -> Iterator[Permit]:
@@ -83,7 +84,7 @@ def cluster_extractors(
 class _SpreadExtractor:
     def __init__(self, file: Path, int8: bool, request: ResourceRequest, pool: Pool) -> None:
         graphs_of(file)  # or each worker would make them
-        files = {each.name: each.read_bytes() for each in file.parent.glob(f"{file.stem}.*")}
+        files = {each.name: each.read_bytes() for each in with_derived_files(file)}
         self._backbone = SentBackbone(file.name, ray.put(files), int8, request.device, request.threads)
         self._pool, self.batch_size = pool, PHOTOS_PER_WORKER * pool.learners
         self.place = f"the cluster's {pool.learners} workers" if pool.learners > 1 else "the cluster"

@@ -94,3 +94,7 @@ def blobs(sizes, width=6, seed=0):
 
 def every_byte(folder):
     return b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
+
+
+def taught_and_scored(metrics):
+    return {name: (entry.taught, entry.scored) for name, entry in metrics.classes.items()}

@@ -83,7 +83,7 @@ class SavedModel:
 
     def backbone_files(self) -> list[Path]:
         """That file, and those that were made from it."""
-        return named_like(self.folder / BACKBONES, re.escape(self.backbone.stem) + BACKBONE_SUFFIXES)
+        return with_derived_files(self.backbone)
 
 
 class ModelFile(NamedTuple):
@@ -123,6 +123,11 @@ def write_model_file(folder: Path, content: ModelFile) -> None:
 
 def backbone_file(folder: Path, name: str) -> Path:
     return folder / BACKBONES / f"{Path(name).name}.safetensors"
+
+
+def with_derived_files(backbone: Path) -> list[Path]:
+    """A backbone's file, and its ONNX forms."""
+    return named_like(backbone.parent, re.escape(backbone.stem) + BACKBONE_SUFFIXES)
 
 
 def add_backbone(folder: Path, content: bytes) -> str:

@@ -101,7 +101,8 @@ class Change:
     def set_operating_point(self, point: OperatingPoint | None) -> Metrics:
         if point and point.good:
             point = point.model_copy(update={"good": self._known_class(point.good)})
-        version, self._insists = self._following("threshold").model_copy(update={"operating_point": point}), True
+        version = self._following("threshold").model_copy(update={"operating_point": point})
+        self._insists = True
         return self._append(version, self._dataset, [])
 
     def rename(self, old: str, new: str) -> Metrics:

@@ -98,10 +98,8 @@ class Explainer:
         """The ids, labels and unit features of the images that were learned from, as far as their features are kept."""
         assert self._project
         versions = self._project.manifest.versions
-        dataset, kept = (
-            self._folder.dataset(versions),
-            FeatureCache(self._folder.features / versions[-1].features, read_only=True),
-        )
+        dataset = self._folder.dataset(versions)
+        kept = FeatureCache(self._folder.features / versions[-1].features, read_only=True)
         ids = np.setdiff1d(dataset.ids[~dataset.held_out], kept.lacking(dataset.ids))
         labels = [dataset.entries[image].label for image in ids.tolist()]
         return ids, labels, unit(kept.of(ids)) if len(ids) else np.empty(0)

@@ -40,14 +40,16 @@ class Evaluator:
         """The accuracy of a task's checkpoint by each kind of inference, on all classes taught by then."""
         checkpoint = Checkpoint.from_bytes(content, self._plan.parts.backbone)
         model = InferenceModel(checkpoint.network, self._hardware)
-        plan, classes = self._plan, self._plan.classes_after(task)
+        classes = self._plan.classes_after(task)
         counts: list[int] = []
 
         def decoded() -> Iterator[AnyPixels]:
             for samples in self._scoring_images(classes, scoring_key):
                 counts.append(len(samples))
                 if samples:
-                    yield Images.decode(samples, plan.image_size, plan.framing, later=plan.settings.frozen).pixels
+                    yield Images.decode(
+                        samples, self._plan.image_size, self._plan.framing, self._plan.settings.frozen
+                    ).pixels
 
         features = torch.cat([*model.features_of_each(decoded(), self._plan.settings.averages_flips)])
         predictions = {"cnn": top_class(features, model.logits), "nme": nearest_mean(features, checkpoint.means)}
