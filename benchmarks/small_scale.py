@@ -7,6 +7,7 @@ methods   the methods with and without the update, a ceiling and a floor, each a
 quotas    thresholds and access limits
 repair    --update repair and its random control against threshold and access limit, beside recall and none
 aligning  wa beside replay with the same linear head
+table     every method, at one learning rate
 sharing   a sweep of nine points beside nine single runs: time, numbers and ledgers
 
 Each stage is a sweep with a report in OUT, and resumes. `sharing` starts over, as it is timed.
@@ -26,6 +27,7 @@ import numpy as np
 from amu.cluster import sweep
 from amu.evaluation.comparison import Point
 from amu.evaluation.results import INCIDENTAL
+from amu.learner import catalogue
 from amu.learner.host import allowed_cores
 from amu.learner.runs.folder import RunFolder
 from amu.learner.settings import Settings, flag
@@ -83,6 +85,11 @@ def aligning(store: Path, out: Path) -> None:
     sweep(store, out / "aligning", {"method": ["replay", "wa"], "seed": SEEDS}, settings)
 
 
+def table(store: Path, out: Path) -> None:
+    settings = Settings.checked(SCALE | {"learning_rate": RATE})
+    sweep(store, out / "table", {"method": list(catalogue.METHODS), "seed": SEEDS}, settings)
+
+
 def sharing(store: Path, out: Path) -> None:
     def timed(command: str, folder: Path, values: dict[str, Any], *more: str) -> float:
         started, flags = time.monotonic(), [f"{flag(name)}={value}" for name, value in values.items()]
@@ -122,7 +129,7 @@ def sharing(store: Path, out: Path) -> None:
 
 
 def main() -> None:
-    stages = {stage.__name__: stage for stage in (tuning, methods, quotas, repair, aligning, sharing)}
+    stages = {stage.__name__: stage for stage in (tuning, methods, quotas, repair, aligning, table, sharing)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data")
     parser.add_argument("out", type=Path)

@@ -13,7 +13,7 @@ from ..memory.allocator import collect_seldom
 from .failure import fail
 
 COMMANDS = {
-    "runs:demo": "Learn scikit-learn's digits two at a time, and see classes forgotten, caught and swapped.",
+    "demo:demo": "Learn scikit-learn's digits two at a time, with the long-term memory and without it.",
     "runs:run": "Learn DATA's classes task by task. The same command again resumes.",
     "runs:sweep": "Compare every combination of some settings. The same command again resumes, or adds points.",
     "runs:report": "Write report.html for a run or a sweep, finished or not, or for a comparison of category learners.",

@@ -1,4 +1,4 @@
-"""`amu demo`, `amu run`, `amu sweep` and `amu report`."""
+"""`amu run`, `amu sweep` and `amu report`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,23 +11,6 @@ from ..memory import InputError
 from ..memory.errors import name_some
 from .failure import fail
 from .options import Exclude
-
-# A working memory this small makes even digits get forgotten.
-DEMO = {"tasks": 5, "exemplars": 4, "epochs": 6, "batch_size": 32, "augment": "crop"}
-
-
-def demo(*, out: Path = Path("runs/demo"), fresh: bool = False, in_process: bool = False) -> None:
-    """
-    Parameters
-    ----------
-    out
-        Folder for the checkpoints, results.json and report.html.
-    fresh
-        Replace the run that is in the folder.
-    in_process
-        Run in this process, without Ray.
-    """
-    _run("digits", out, Settings.checked(DEMO | {"in_process": in_process}), fresh)
 
 
 def run(
@@ -58,7 +41,12 @@ def run(
     chosen, grid = _chosen(config, settings)
     if grid:
         raise InputError(f"{config} has a grid: give it to 'amu sweep', or fix {name_some(grid)} with flags")
-    _run(data, out, chosen, fresh, exclude, start_from)
+    from ..cluster import run
+    from .display import Display
+
+    with Display() as display:
+        results = run(data, out, chosen, fresh=fresh, exclude=exclude, start_from=start_from, observer=display)
+        display.finished(results, out)
 
 
 def sweep(
@@ -128,14 +116,3 @@ def _chosen(config: Path | None, flags: Settings | None) -> tuple[Settings, Grid
         return settings, grid
     given = flatten(flags.model_dump(exclude_unset=True))
     return settings.overridden_by(flags), {key: values for key, values in grid.items() if key not in given}
-
-
-def _run(
-    data: str, out: Path, settings: Settings, fresh: bool, exclude: Exclude = (), start_from: Path | None = None
-) -> None:
-    from ..cluster import run
-    from .display import Display
-
-    with Display() as display:
-        results = run(data, out, settings, fresh=fresh, exclude=exclude, start_from=start_from, observer=display)
-        display.finished(results, out)

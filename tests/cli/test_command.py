@@ -72,10 +72,19 @@ def test_flags_override_the_config_file(amu, data, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_demo_catches_and_swaps_forgotten_classes(amu):
+def test_the_demo_shows_that_the_memory_helps(amu, tmp_path):
     status, printed, _ = amu("demo", "--in-process")
-    assert status == 0
-    assert "forgotten, swapped" in printed
+    with_memory, without = (outcome(tmp_path / "runs" / folder) for folder in ("demo", "demo/without-memory"))
+    last = [tasks[-1]["accuracy"]["cnn"] for tasks in (without, with_memory)]
+    assert (status, last[1] > last[0] + 3) == (0, True)
+    assert "{:.1f}% {:.1f}%".format(*last) in " ".join(printed.split())
+    assert sum(task["samples_read"] for task in without) == 0
+    assert amu("demo")[1].splitlines()[-10:] == printed.splitlines()[-10:]
+
+
+@pytest.mark.slow
+def test_a_run_names_the_forgotten_classes_that_it_swaps(amu, data):
+    assert "forgotten, swapped" in amu("run", data, "--out=out", "--in-process", *flags())[1]
 
 
 @pytest.mark.parametrize(
