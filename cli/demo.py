@@ -21,18 +21,14 @@ def demo(*, out: Path = Path("runs/demo"), fresh: bool = False, in_process: bool
         Run in this process, which starts sooner than Ray.
     """
     from ..cluster import run
+    from ..evaluation import Results
     from .demo_display import DemoDisplay
+
+    def learned(update: str, folder: Path) -> Results:
+        settings = Settings.checked(SETTINGS | {"update": update, "in_process": in_process})
+        return run("digits", folder, settings, fresh=fresh, observer=display)
 
     with DemoDisplay() as display:
         display.introduce(Settings.checked(SETTINGS).exemplars)
-        found = [
-            run(
-                "digits",
-                folder,
-                Settings.checked(SETTINGS | {"update": update, "in_process": in_process}),
-                fresh=fresh,
-                observer=display,
-            )
-            for update, folder in (("stream", out), ("none", out / WITHOUT))
-        ]
-        display.compared(*found, reports=[out / "report.html", out / WITHOUT / "report.html"])
+        with_memory, without = learned("stream", out), learned("none", out / WITHOUT)
+        display.compared(with_memory, without, [out / "report.html", out / WITHOUT / "report.html"])
