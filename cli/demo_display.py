@@ -25,8 +25,8 @@ class DemoDisplay(Terminal):
         )
 
     def starting(self, plan: Plan, learned: int, notes: list[str]) -> None:
-        images = sum(map(plan.train_images, range(learned, len(plan.tasks))))
-        self.begin("Without the memory" if plan.settings.update == "none" else "With the memory", images)
+        which = "Without the memory" if plan.settings.update == "none" else "With the memory"
+        self.begin(which, plan.train_images_from(learned))
 
     def compared(self, with_memory: Results, without: Results, reports: list[Path]) -> None:
         self._console.print("\n" + ROW.format("Just learned", "Without the memory", "With the memory"), style="bold")

@@ -41,7 +41,7 @@ class Display(Terminal):
     def learning(self, task: int) -> None:
         if self._first_task is None:
             self._first_task, self._started = task, time.monotonic()
-            self.begin("", sum(map(self._plan.train_images, range(task, len(self._plan.tasks)))))
+            self.begin("", self._plan.train_images_from(task))
         self._progress.update(self._bar, description=f"Task {task + 1} of {len(self._plan.tasks)}")
 
     def scored(self, task: int, result: TaskResult) -> None:

@@ -48,7 +48,7 @@ class Evaluator:
                 counts.append(len(samples))
                 if samples:
                     yield Images.decode(
-                        samples, self._plan.image_size, self._plan.framing, self._plan.settings.frozen
+                        samples, self._plan.image_size, self._plan.framing, later=self._plan.settings.frozen
                     ).pixels
 
         features = torch.cat([*model.features_of_each(decoded(), self._plan.settings.averages_flips)])

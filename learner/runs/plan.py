@@ -67,6 +67,10 @@ class Plan:
         replayed = sum(ceil(min(self.sizes[name], budget) / share) for name in self.classes_after(task - 1))
         return self.settings.epochs_of(task) * (replayed + sum(self.sizes[name] for name in self.tasks[task]))
 
+    def train_images_from(self, first: int) -> int:
+        """Those of this task and all later ones."""
+        return sum(map(self.train_images, range(first, len(self.tasks))))
+
     def decodes_late(self, task: int) -> bool:
         """Whether the task's images stay compressed, and are decoded batch by batch. That changes no result."""
         # Resized crops need the stored images, and frozen features are looked up by them.
